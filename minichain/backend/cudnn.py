@@ -71,7 +71,6 @@ def find_provider() -> Provider | str:
 
 def activation(mode: str, x: Array, policy: str, coef: float = 0.0) -> Array | None:
     """Run an activation through cuDNN, or return None if our own kernel should run it."""
-    check_policy(policy)
     # With a negative alpha, ELU's output does not tell the branch, and cuDNN may rely on it.
     if coef < 0 or (axes := _layout((x,), policy)) is None:
         return None

@@ -20,6 +20,7 @@ class ArrayHolder:
 
     if TYPE_CHECKING:  # Variable gets these from core/ and from functions/operators.py.
         array: Any
+        _looked_at: Callable[..., Any]
         grad: Any
         backward: Callable[..., None]
         unchain: Callable[..., None]
@@ -74,7 +75,7 @@ class ArrayHolder:
 
     def item(self) -> Any:
         """Return the only element as a Python number, which has no graph."""
-        return self.array.item()
+        return self._looked_at().item()
 
     @property
     def name(self) -> str | None:
@@ -129,5 +130,5 @@ class ArrayHolder:
             return f"{prefix}None)"
         if separator != " " and self.size == 0 and self.shape != (0,):
             return f"{prefix}[], shape={self.shape})"
-        array = to_cpu(self.array)
+        array = to_cpu(self._looked_at())
         return f"{prefix}{np.array2string(array, separator=separator, prefix=prefix)})"

@@ -24,16 +24,31 @@ class Krylov(NamedTuple):
     def solve(self, product: Product, b: np.ndarray) -> np.ndarray:
         eps = float(np.finfo(b.dtype).eps)
         aim, enough = (self.tol, self.tol) if self.tol else (eps**0.8, eps**0.5)
-        x, left, steps = self._replace(
-            tol=aim, maxiter=self.maxiter or max(1000, 10 * b.size)
-        ).refine(product, b)
+        limited = self._replace(tol=aim, maxiter=self.maxiter or max(1000, 10 * b.size))
+        x, left, steps = limited.refine(product, b)
         if not left <= enough:
             raise ConvergenceError(
                 f"{self.method} reached a relative residual of {left:.2g} in {steps} products, not "
                 f"{enough:.2g}. The matrix {_NEEDS[self.method]}, or too ill-conditioned for "
                 f"{b.dtype} and that many products. Try a larger maxiter, or a direct solve."
             )
+        if self.tol is None:
+            x = limited._with_small_rows(product, b, x, enough)
         return x.astype(b.dtype)
+
+    def _with_small_rows(
+        self, product: Product, b: np.ndarray, x: np.ndarray, tol: float
+    ) -> np.ndarray:
+        """The norm overlooks equations whose terms are all tiny. Solve again for those alone."""
+        rng, before = np.random.default_rng(0), math.inf
+        while True:
+            residual = b - product(x)
+            # Random factors keep a row's terms from cancelling, which shows how large they are.
+            terms = abs(b) + abs(product(x * rng.normal(size=b.size)))
+            residual = np.where((b != 0) & (abs(residual) > tol * terms), residual, 0)
+            if not 0 < (left := abs(residual).max(initial=0)) <= before / 2:
+                return x
+            x, before = x + self.refine(product, residual)[0], left
 
     def refine(
         self,

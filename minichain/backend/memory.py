@@ -1,10 +1,12 @@
 """How arrays sit in memory: sharing, the CPU's caches, and malloc."""
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from minichain.backend.arrays import Array, Shape, get_array_module, on_gpu
+from minichain.backend.device import beside
 
 # A few temporaries of this size fit the second-level cache of any recent CPU.
 _BLOCK_BYTES = 2**18
@@ -70,20 +72,49 @@ def bytes_of(array: Array) -> Array:
     return get_array_module(array).ascontiguousarray(array).ravel().view(np.uint8)
 
 
-class Contents:
-    """An array with a copy of its bytes, since writing into it leaves no other sign."""
+def copy_of(array: Array) -> Array:
+    """Copy an array in its own layout, but not the repeats of a broadcast one."""
+    if 0 not in array.strides or not array.size:
+        return full_copy(array)
+    return get_array_module(array).broadcast_to(full_copy(without_repeats(array)), array.shape)
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
-        self._copy = bytes_of(array).copy() if on_gpu(array) else bytearray(bytes_of(array).data)
 
-    def unchanged(self) -> bool:
-        array = self.array
-        if on_gpu(array):
-            return bool((bytes_of(array) == self._copy).all())
-        # A bytearray compares with memcmp, several times as fast as array_equal.
-        is_ready = array.flags.c_contiguous and array.dtype.kind in "fiub"
-        return self._copy == (array if is_ready else bytes_of(array)).data
+def full_copy(array: Array) -> Array:
+    """Copy an array in its own layout, and on its own GPU."""
+    if type(array) is np.ndarray:
+        return array.copy("K")
+    with beside(array):
+        return array.copy(order="K")
+
+
+def same_bytes(a: Array, b: Array) -> bool:
+    """Whether two arrays are alike to the last bit. Unlike ==, this can compare NaNs."""
+    if a is b:
+        return True
+    if a.shape != b.shape or a.dtype != b.dtype or on_gpu(a) != on_gpu(b):
+        return False
+    if a.nbytes <= 2**14 and not on_gpu(a):
+        return a.tobytes() == b.tobytes()
+    if [*map(bool, a.strides)] == [*map(bool, b.strides)]:
+        a, b = without_repeats(a), without_repeats(b)
+    if a.itemsize not in (1, 2, 4, 8) or a.dtype.hasobject:
+        a, b = bytes_of(a), bytes_of(b)
+    bits = f"u{a.itemsize}"
+    return bool((a.view(bits) == b.view(bits)).all())
+
+
+def digest(array: Array) -> bytes:
+    """Return a few bytes that no other array has, for where a copy would take too much memory."""
+    found = hashlib.sha1(f"{array.shape} {array.dtype.str}".encode(), usedforsecurity=False)
+    if type(array) is np.ndarray and array.flags.c_contiguous:
+        found.update(array.data)
+        return found.digest()
+    rows = array.reshape(1) if not array.ndim else array
+    step = max(1, 2**22 * len(rows) // max(1, array.nbytes))
+    for start in range(0, len(rows), step):
+        block = bytes_of(rows[start : start + step])
+        found.update(block.get() if on_gpu(block) else block)
+    return found.digest()
 
 
 def claim(array: Array, taken: set[int]) -> bool:

@@ -6,7 +6,6 @@ so rewinding it to repeat a computation would hand the others the same numbers t
 """
 
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -98,11 +97,11 @@ class Tape:
         finally:
             thread.recording = outer
 
-    def settle(self, again: Callable[[], object]) -> None:
+    def settle(self, again: Callable[[], object], may_draw: Callable[[], bool]) -> None:
         """If np.random moved, find out whether the computation or another thread moved it."""
         if self.rewinds is None:
             with replaying(_Place(self, 0, None)):
-                self.rewinds = threading.active_count() == 1 or uses_np_random(again)
+                self.rewinds = threading.active_count() == 1 or needs_np_random(again, may_draw)
 
     def playing(self) -> AbstractContextManager[None]:
         """Inside this block, the computation draws what it drew the first time."""
@@ -120,47 +119,21 @@ class Tape:
         return self.keys[position]
 
 
-def uses_np_random(run: Callable[[], object]) -> bool:
-    """Call ``run``, and tell whether it uses the global state for more than keys.
+def needs_np_random(again: Callable[[], object], may_draw: Callable[[], bool]) -> bool:
+    """Tell whether a computation uses the global state for more than keys.
 
-    NumPy does not say which thread drew. So where the state moves, this goes by whether any
-    code that ran in this thread names one of np.random's functions.
+    NumPy does not say which thread drew. So where the state moves, this goes by whether the
+    computation's code can reach it, or else whether ``again`` raises for want of the same noise.
     """
-    before, profiler = np.random.get_state(legacy=False), sys.getprofile()
-    tape, names, failed = Tape(), set[str](), False
-
-    def note(frame: Any, event: str, _: object) -> None:
-        module = frame.f_globals
-        # In these modules, the same names stand for this one's functions.
-        is_ours = module.get("__name__", "").startswith("minichain.") and (
-            module is globals() or module.get("random") is sys.modules[__name__]
-        )
-        if event == "call" and not is_ours:
-            names.update(frame.f_code.co_names, frame.f_code.co_freevars)
-
-    can_look = profiler is None
+    before, tape, failed = np.random.get_state(legacy=False), Tape(), False
     with tape.recording():
         try:
-            if can_look:
-                sys.setprofile(note)
-            run()
+            again()
         except Exception:
-            failed = True  # perhaps for want of its noise. If not, the real run will raise.
-        finally:
-            if can_look:
-                sys.setprofile(None)
-    if tape.rewinds is None:
-        tape.rewinds = failed or not can_look or not names.isdisjoint(_DRAWS)
-    tape.rewinds |= {"random", "seed"} <= names  # seeding may leave the state where it was
-    if tape.rewinds:
+            failed = True  # if it was for another reason, the real run will raise
+    if needs := bool(tape.rewinds or (tape.rewinds is None and (failed or may_draw()))):
         np.random.set_state(before)
-    return tape.rewinds
-
-
-_DRAWS = set(
-    "random rand randn randint random_sample uniform normal standard_normal binomial choice "
-    "shuffle permutation seed rng random_state".split()
-)
+    return needs
 
 
 def draw(distribution: str, xp: Any, shape: Shape) -> Array:

@@ -12,6 +12,20 @@ from minichain.backend.arrays import Array, get_array_module
 BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
 
 
+def has_nan(*arrays: Array) -> bool:
+    """Whether any element is NaN. On a GPU this waits for the answer, once."""
+    on_device = []
+    for array in arrays:
+        if type(array) is not np.ndarray:
+            on_device.append((array != array).any())
+        elif array.size:
+            # A sum of squares is NaN only if a term is, and BLAS finds it faster than isnan.
+            flat = array if array.flags.c_contiguous else array.ravel("K")
+            if (total := np.vdot(flat, flat)) != total:
+                return True
+    return len(on_device) > 0 and bool(get_array_module(*on_device).stack(on_device).any())
+
+
 def keep(values: Array, mask: Array) -> Array:
     """Return ``values`` where the boolean ``mask`` holds, and exactly 0 elsewhere."""
     bits = BITS.get(values.dtype)

@@ -1,7 +1,9 @@
 """Nests of tuples, lists and dicts, taken apart and put together again."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import is_
+from sys import maxsize
 from typing import Any, TypeAlias
 
 #: None for a leaf. For a container: its type, a dict's keys, and the structure of each item.
@@ -9,9 +11,11 @@ Structure: TypeAlias = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | No
 
 _DICTS = (dict, OrderedDict)
 _CONTAINERS = (tuple, list, dict)
+#: jit takes a longer list or dict as one object, since to go through it at each call is slow.
+LONGEST = 4096
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, longest: int = maxsize) -> tuple[list[Any], Structure]:
     """Return the leaves in order, and all that is needed to put others in their places.
 
     >>> from minichain.backend.tree import flatten, unflatten
@@ -20,7 +24,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     ([1, 2, 3], {'a': ('x', 'y'), 'b': ['z']})
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, longest)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -28,17 +32,41 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _put_together(structure, iter(leaves))
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    kind, keys = type(tree), None
+def is_branch(tree: Any, longest: int = maxsize) -> bool:
+    """Whether :func:`flatten` goes into this."""
+    kind = type(tree)
+    if kind is list or kind in _DICTS:
+        return len(tree) <= longest
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+
+
+def rebuilt(branch: Any, convert: Callable[[Any], Any]) -> Any:
+    """Return a container like this one with each item converted, or itself if none changes."""
+    old = [*branch.values()] if isinstance(branch, dict) else branch
+    new, kind = [*map(convert, old)], type(branch)
+    if all(map(is_, new, old)):
+        return branch
     if kind in _DICTS:
-        keys, tree = tuple(tree), tree.values()
-    elif not (kind is list or kind is tuple or issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return kind(zip(branch, new, strict=True))
+    return kind(new) if kind is tuple or kind is list else kind(*new)
+
+
+def items_of(container: Any) -> list[Any]:
+    """List what a container holds, a dict's keys included."""
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _take_apart(tree: Any, leaves: list[Any], longest: int) -> Structure:
+    kind, keys = type(tree), None
+    if kind is not tuple and not is_branch(tree, longest):
         leaves.append(tree)
         return None
+    if kind in _DICTS:
+        keys, tree = tuple(tree), tree.values()
     parts: list[Structure] = []
     for item in tree:
         if isinstance(item, _CONTAINERS):
-            parts.append(_take_apart(item, leaves))
+            parts.append(_take_apart(item, leaves, longest))
         else:  # most items, and this is quicker than a call
             parts.append(None)
             leaves.append(item)

@@ -1,7 +1,10 @@
 """The mistakes in a call of ``backward()`` or ``grad()``, or in assigning a gradient."""
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Any
+
+import numpy as np
 
 from minichain.backend.arrays import Array, describe
 from minichain.backend.cudnn import check_policy
@@ -10,13 +13,14 @@ from minichain.checks.backward import not_float
 from minichain.checks.forward import uninitialized
 from minichain.checks.frames import warn
 
+ENGINES_OWN = {"observers", "origin", "in_pass", "recorder"}
+
 
 def check_grad_call(outputs: Any, inputs: Any) -> None:
     for name, given in ("outputs", outputs), ("inputs", inputs):
-        if not isinstance(given, (tuple, list)) or not all(
-            isinstance(x, ArrayHolder) for x in given
-        ):
-            raise TypeError(f"grad takes {name} as a list of Variables, as in grad([y], [x])")
+        for x in given if isinstance(given, (tuple, list)) else [None]:
+            if not isinstance(x, ArrayHolder):
+                raise TypeError(f"grad takes {name} as a list of Variables, as in grad([y], [x])")
     for x in inputs:
         require_float(x)
         if not x._requires_grad:
@@ -45,11 +49,13 @@ def require_scalar(y: Any) -> None:
 
 
 def report_no_graph(y: Any) -> None:
-    if y.requires_grad:
-        warn(
-            "backward() does nothing here: this Variable has no graph. "
-            "Is it a leaf, or was it computed inside no_backprop_mode()?"
+    if y.requires_grad and not y._is_given:
+        raise RuntimeError(
+            "backward() has no graph to go through. Was this Variable computed inside "
+            "no_backprop_mode(), or has it been unchained?"
         )
+    if y.requires_grad:
+        warn("backward() does nothing here: this Variable is a leaf, and has no graph.")
 
 
 def require_float(x: Any) -> None:
@@ -69,7 +75,8 @@ def starting_gradient(y: Any, given: Any) -> Any:
     """Read the gradient that a pass is to start from at y: a Variable, an array, or None for 1."""
     require_float(y)
     if given is None:
-        return y.xp.ones_like(y._array)
+        is_number = type(y._array) is np.ndarray and not y._array.ndim
+        return np.array(1, y._array.dtype) if is_number else y.xp.ones_like(y._array)
     if not isinstance(given, ArrayHolder):
         given = y.xp.asarray(given, y.dtype)
     elif given.stands_for_array and given.dtype != y.dtype:
@@ -94,9 +101,22 @@ def _require_same_type(given: Array, own: Array) -> None:
         raise ValueError("a gradient must be on its Variable's device: move it with to_device")
 
 
-def check_switch(defaults: type, config: object, name: str, value: object) -> None:
-    if not hasattr(config, name):
-        known = ", ".join(defaults.__annotations__)
+def check_switch(defaults: type, name: str, value: Any, is_known: bool) -> None:
+    """Refuse a misspelt switch, or a value that would be misread, such as the string "False"."""
+    if not is_known:
+        known = ", ".join(name for name in defaults.__annotations__ if name not in ENGINES_OWN)
         raise AttributeError(f"config has no switch {name!r}; it has {known}")
     if name == "use_cudnn":
         check_policy(value)
+    elif name == "dtype" and np.dtype(value).kind != "f":
+        raise ValueError(f"config.dtype must be a float dtype, not {value!r}")
+    elif isinstance(value, str) and defaults.__annotations__.get(name) is bool:
+        raise TypeError(f"config.{name} must be True or False, not the string {value!r}")
+
+
+def check_assignment(defaults: type, name: str, value: Any) -> None:
+    """A program may add switches of its own, but not one that is nearly a built-in one's name."""
+    is_known = hasattr(defaults, name) or not get_close_matches(
+        name, defaults.__annotations__, 1, 0.8
+    )
+    check_switch(defaults, name, value, is_known)

@@ -5,15 +5,15 @@ from typing import Any
 
 from minichain.backend.arrays import describe
 from minichain.backend.holder import ArrayHolder
-from minichain.checks.frames import is_ours, warn
-from minichain.checks.writes import report_writes
+from minichain.checks.frames import is_ours
 
 
-def checked_backward(function: Any, indexes: Sequence[int], gys: Any, recording: bool) -> Any:
-    """Run a backward, check what it returns, and give that one entry for each input."""
+def checked_backward(function: Any, indexes: Sequence[int], gys: Any, clock: Any) -> Any:
+    """Run a backward, check what it returns, and give that one entry for each input.
+
+    ``clock`` is the engine's if the pass records a graph, and otherwise false.
+    """
     inputs = function.inputs
-    if function._watched:
-        report_writes(function)
     try:
         returned = function.backward(indexes, gys)
     except (ValueError, TypeError, IndexError, AttributeError) as error:
@@ -54,18 +54,20 @@ def checked_backward(function: Any, indexes: Sequence[int], gys: Any, recording:
                 f"{function.label}.backward returned a gradient of {describe(gx)} "
                 f"for input {index}, which is {describe(x)}"
             )
-        if recording and _is_rewrapped(gx, gys):
-            warn(
-                f"{function.label}.backward returned Variable(array), which has no graph, so "
-                "higher derivatives through it will be wrong.\nCompute with the Variables "
-                "themselves, not with their .array."
-            )
+        if clock and function._is_users and _wraps_array(gx, gys):
+            # This derivative is right. It is the next one that cannot be had.
+            node = returned[index].node
+            node.severed_at, node.name = next(clock), f"{function.label}.backward"
     return returned
 
 
-def _is_rewrapped(gx: Any, gys: Sequence[Any]) -> bool:
+def is_rewrapped(node: Any) -> bool:
+    return node.severed_at is not None and (node.name or "").endswith(".backward")
+
+
+def _wraps_array(gx: Any, gys: Sequence[Any]) -> bool:
     """Whether a backward wrapped a bare array. That is right only for a gradient of zero."""
-    new = gx._node is None and gx._requires_grad and not any(gx is gy for gy in gys)
+    new = gx._node is None and not any(gx is gy for gy in gys)
     return new and bool(gx._array.any())
 
 
@@ -78,19 +80,23 @@ def float_leaves(leaves: Collection[Any]) -> set[Any]:
     return floats
 
 
-def report_severed(leaves: Collection[Any], newer_than: int, nothing_else: bool) -> None:
-    """Warn if a pass meets gradients that have no graph. Raise if it meets nothing else."""
-    if any(leaf.severed_at is not None and leaf.severed_at > newer_than for leaf in leaves):
-        message = (
+def refuse_severed(leaves: Collection[Any], newer_than: int) -> None:
+    """Raise if a pass meets a gradient that has no graph, whose derivative it would leave out."""
+    for leaf in leaves:
+        if leaf.severed_at is None or leaf.severed_at <= newer_than:
+            continue
+        if is_rewrapped(leaf):
+            raise RuntimeError(
+                f"{leaf.name} returned Variable(array), which has no graph, so it has no higher "
+                "derivatives.\nCompute with the Variables themselves, not with their .array."
+            )
+        raise RuntimeError(
             "A gradient that was computed without enable_double_backprop=True is being "
             "differentiated. It has no graph, so its own derivative is missing.\n"
             "Pass enable_double_backprop=True to the backward() or grad() that made it, "
-            "or use its .array if you meant a constant.\n"
+            "or call its unchain() if you meant a constant.\n"
             "x.grad *= 2 drops the graph too; x.grad_var *= 2 keeps it."
         )
-        if nothing_else:
-            raise RuntimeError(message)
-        warn(message)
 
 
 def not_float(x: Any) -> TypeError:

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 from minichain.backend.arrays import describe
 from minichain.checks.events import Events
 from minichain.checks.frames import users_frame
-from minichain.checks.held import held_arrays
 
 _OUTSIDE = "Keep the inputs where the operation and its derivatives are defined."
 _INFINITE = (
@@ -17,7 +16,7 @@ _INFINITE = (
 
 
 class Debugger(Events):
-    """Finds the first NaN, and arrays that changed between forward and backward."""
+    """Finds the first NaN."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -30,30 +29,17 @@ class Debugger(Events):
             function.site = self.config.origin.site
         else:
             function.site = traceback.format_stack(users_frame()[0], limit=1)[0].rstrip()
-        if self.config.enable_backprop:
-            function.snapshots = [(array, array.copy()) for _, array in held_arrays(function)]
         report = self._follow_nans(function.label, function.site, inputs, outputs)
         if report and not self.config.origin:
             raise RuntimeError(report)
-
-    def before_backward(self, function: Any, grad_outputs: Any) -> None:
-        for array, snapshot in function.snapshots:
-            if not ((array == snapshot) | ((array != array) & (snapshot != snapshot))).all():
-                name = next((n for n, held in held_arrays(function) if held is array), "array")
-                raise RuntimeError(
-                    f"{function.label} retained its {name}, {describe(array)}, which was "
-                    "overwritten before backward.\n"
-                    f"The forward line that led there:\n{function.site}\n"
-                    "Rebind (x.array = x.array - step) rather than write in place (-=), "
-                    "or pass a copy of an array that you reuse."
-                )
 
     def after_backward(self, function: Any, grad_outputs: Any, grad_inputs: Any) -> None:
         # A backward that computes on bare arrays makes its NaN outside any forward.
         self._follow_nans(f"{function.label}.backward", function.site, grad_outputs, grad_inputs)
 
-    def after_pass(self, results: dict[Any, Any]) -> None:
-        for gradient in results.values():
+    def raise_for(self, results: Any) -> None:
+        """Raise if a pass has ended with a NaN that no mask removes."""
+        for gradient in results:
             if _has_nan(gradient) and gradient.node in self.reports:
                 raise RuntimeError(self.reports[gradient.node])
 

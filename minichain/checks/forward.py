@@ -24,11 +24,12 @@ class InputTypes(tuple[Array, ...]):
 class Notes:
     """What the checks write on a FunctionNode."""
 
-    # The user's arrays that it relies on, each with a fingerprint.
-    _watched: tuple[Any, ...] = ()
-    # Under config.debug: the user's line, and a copy of each array that it holds.
+    #: Whether its code is the user's own, which may keep or write into any array that it sees.
+    _is_users = False
+    # The arrays among such a node's attributes, each with a copy: see writes.py.
+    _watched: Sequence[Any] = ()
+    # Under config.debug: the user's line.
     site = "  (unknown: config.debug was off when it ran)"
-    snapshots: Sequence[tuple[Array, Array]] = ()
 
 
 def require_kind(cls: type, kind: object) -> None:
@@ -61,6 +62,10 @@ def in_context(function: Any, error: Exception, arrays: Sequence[Array]) -> Exce
     if len({type(array) for array in arrays}) > 1:
         advice = "some on the CPU and some on a GPU. Move them together with to_device"
         return InvalidType(f"{context}, {advice}.")
+    if type(error) is ValueError and "read-only" in str(error):
+        error = ValueError(f"{error}. A forward must not write into its inputs.").with_traceback(
+            error.__traceback__
+        )
     if type(error) in (InvalidType, ValueError):
         return InvalidType(f"{context}: {error}").with_traceback(error.__traceback__)
     error.add_note(context)

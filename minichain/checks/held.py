@@ -11,7 +11,7 @@ from minichain.backend.arrays import Array, get_array_module
 from minichain.backend.memory import memory_id, memory_size
 from minichain.backend.random import Tape
 
-_ENGINES_OWN = ("inputs", "outputs", "retained_inputs", "retained_outputs", "snapshots", "_watched")
+_ENGINES_OWN = ("inputs", "outputs", "retained_inputs", "retained_outputs", "_watched")
 _PLAIN = (int, float, str, bytes, type(None))
 
 

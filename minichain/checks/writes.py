@@ -1,101 +1,138 @@
-"""Noticing that a user wrote into an array between a forward pass and its backward.
+"""The write detector: whatever a user writes into, the arrays that a graph holds stay as they were.
 
-Writing leaves no sign but the array's bytes. So when a function retains an array that a user
-owns, it notes a fingerprint of them, and its backward compares. Results of operations are left
-to ``config.debug``: they are most of the memory, and users rarely write into them.
+Only an array that the user's code has held can be written into. Such an array is *exposed*. The
+graph and the user never share one: whichever of them comes second gets a copy. Results that
+nobody looks at, and weights that an optimizer has just made, are never copied.
 """
 
+import sys
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe
-from minichain.backend.memory import memory_id, without_repeats
-from minichain.checks.frames import is_ours, warn
+from minichain.backend.arrays import Array, describe, on_gpu
+from minichain.backend.memory import copy_of, full_copy, memory_id, same_bytes
+from minichain.checks.frames import users_line
+from minichain.checks.held import attribute_arrays
 
-_TINY, _COPY_UP_TO = 2**8, 2**15
-# Primes, so that they divide no usual length.
-_COLUMNS, _SAMPLES = 509, 61
-# The latest fingerprints, so that a weight that is used at every step of a long
-# sequence keeps one copy and not one for each step.
-_latest: dict[int, bytes] = {}
-
-
-def fingerprint(array: np.ndarray) -> bytes:
-    """Return bytes that change when the array does: its own, or a checksum if it is large."""
-    if array.nbytes <= _COPY_UP_TO:
-        return array.tobytes("A")
-    if 0 in array.strides and (once := without_repeats(array)).size < array.size:
-        return fingerprint(once)
-    data = array.ravel("K").view(np.uint8)
-    end = len(data) - len(data) % (8 * _COLUMNS)
-    words = data[:end].view(np.uint64)
-    # Sums notice any one change, and by columns, elements that change places. Two changes of
-    # sign cancel in them, so a sample stands guard against a whole array's negation.
-    sums = np.add.reduce(words.reshape(-1, _COLUMNS))
-    return sums.tobytes() + words[:: len(words) // _SAMPLES].tobytes() + data[end:].tobytes()
+# Below this many bytes, a new copy is quicker than a search for an earlier one.
+_SMALL = 2**13
+# So that a weight that is used at every step of a long sequence is copied once.
+_copies: WeakValueDictionary[Any, Array] = WeakValueDictionary()
 
 
-def watch_array(function: Any, what: Any, array: Array) -> None:
-    """Have a function's backward check this array. ``what`` is an input's index, or words."""
-    if type(array) is np.ndarray:
-        now = array.tobytes("A") if array.nbytes <= _TINY else _shared_fingerprint(array)
-        function._watched += ((what, array, now),)
+def frozen(array: Array) -> Array:
+    """Return a copy that nobody will write into. :func:`same_bytes` tells if it still holds."""
+    if array.nbytes <= _SMALL or on_gpu(array):  # to compare there would stall it
+        return copy_of(array)
+    key = memory_id(array), array.shape, array.strides, array.dtype
+    copy = _copies.get(key)
+    if copy is None or not same_bytes(copy, array):
+        copy = _copies[key] = copy_of(array)
+    return copy
 
 
-def _shared_fingerprint(array: np.ndarray) -> bytes:
-    now, latest = fingerprint(array), _latest.get(id(array))
-    if latest is not None and latest == now:
-        return latest
-    if len(_latest) >= 64:
-        _latest.clear()
-    _latest[id(array)] = now
-    return now
+def to_keep(x: Any) -> Array:
+    """Return a Variable's present value, in an array that no later write can reach."""
+    return frozen(x._array) if x._exposed else x._array
 
 
-def watch_retained(function: Any, inputs: Any, outputs: Any) -> None:
-    """Watch what a newly recorded function retains of the user's arrays, and of views of them."""
-    for index in function._inputs_to_retain:
-        x = inputs[index]
-        # Our own operations take copies of labels and masks.
-        if x._node.borrowed and (x._array.dtype.kind == "f" or not is_ours(function)):
-            watch_array(function, index, x._array)
-    for y in outputs:
-        array = y._array
-        if array.base is not None or len(outputs) > 1 or (inputs and array is inputs[0]._array):
-            memory = memory_id(array)
-            y._node.borrowed = any(
-                x._node.borrowed and memory_id(x._array) == memory for x in inputs
+def hand_out(x: Any) -> Array:
+    """Return a Variable's array for the user, who may write into it."""
+    if x._views_leaf and not x._exposed and type(x._array) is np.ndarray:
+        # A write into a copy of `W[0]` would be lost, where the user means to change W.
+        view = x._array.view()
+        view.flags.writeable = False
+        return view
+    if not (x._exposed or (0 in x._array.strides and _is_read_only(x._array))):
+        # A result's graph describes the values that were computed, so those are kept to compare.
+        is_result = x._requires_grad and x._node is not None and x._node.creator is not None
+        if is_result or not is_only_holder(x):
+            if is_result or x._on_use is not None:
+                x._before = x._array, users_line()
+            x._array = full_copy(x._array)
+        x._exposed = True
+    return x._array
+
+
+def take_back(x: Any, needs_graph: bool) -> None:
+    """Before an exposed Variable is used, see what the user has done with its array."""
+    if x._before is not None and x._node is not None and x._node.creator is not None:
+        if needs_graph and not same_bytes(x._before[0], x._array):
+            raise RuntimeError(
+                f"The array of {x.name or 'a result'}, {describe(x)}, was taken at {x._before[1]} "
+                "and written into, but its graph describes the old values. Compute a new Variable "
+                "(y = y * 2, or x.grad_var = x.grad_var * 2), or write into a copy of the array."
             )
+        if needs_graph and is_only_holder(x):
+            x._array, x._before, x._exposed = x._before[0], None, False
+    elif is_only_holder(x):
+        x._exposed = False
 
 
-def watch_gradient(gradient: Any) -> None:
-    """A gradient's graph says how its values came about, which a write would make untrue."""
-    gradient.node.borrowed = True
-    if gradient.creator is not None:
-        watch_array(gradient.creator, "gradient", gradient._array)
+def note_exposure(function: Any, inputs: Any, outputs: Any) -> None:
+    """A view is as exposed as its input. Whatever else a user's node returns, it may have kept."""
+    for y in outputs:
+        array, y._exposed = y._array, function._is_users
+        for x in inputs:
+            if array is x._array or (
+                array.base is not None and memory_id(array) == memory_id(x._array)
+            ):
+                y._exposed = x._exposed
+                break
 
 
-def report_writes(function: Any) -> None:
-    """Warn if a watched array has changed. This backward may not need it, so do not raise."""
-    for what, array, then in function._watched:
-        if fingerprint(array) != then:
-            return warn(_message(function, what, array))
+def is_only_holder(x: Any) -> bool:
+    """Whether nothing but x refers to its array's memory. A view refers to its base."""
+    if _references(x, "_array") != _ONE:
+        return False
+    if x._array.base is None:
+        return True
+    is_owned = type(x._array.base) is type(x._array) and x._array.base.base is None
+    return is_owned and _references(x._array, "base") == _ONE
 
 
-def _message(function: Any, what: Any, array: Array) -> str:
-    if what == "gradient":
-        return (
-            f"A gradient, {describe(array)}, was changed in place, but its graph still "
-            "describes the old values, so its derivative is wrong.\n"
-            "Compute a new Variable (x.grad_var = x.grad_var * 2) rather than write in place."
-        )
-    if isinstance(what, int):
-        name = function.inputs[what].name
-        what = f"its input {what}" + (f" ({name})" if name else "")
-    return (
-        f"{function.label} retained {what}, {describe(array)}, which was overwritten before "
-        "backward. A gradient that needs it is wrong.\n"
-        "Rebind (x.array = x.array - step) rather than write in place (-=), "
-        "or pass a copy of an array that you reuse."
-    )
+def _references(holder: object, name: str) -> int:
+    return sys.getrefcount(getattr(holder, name))
+
+
+# Measured, since Python's versions differ in what they count.
+_ONE = _references(SimpleNamespace(value=[]), "value")
+
+
+def _is_read_only(array: Array) -> bool:
+    return type(array) is np.ndarray and not array.flags.writeable
+
+
+# A user's own node is user's code too.
+
+
+def users_forward(function: Any, arrays: tuple[Array, ...]) -> Any:
+    """Run a user's forward on views that it cannot write into."""
+    views = tuple(array.view() if type(array) is np.ndarray else array for array in arrays)
+    for view in views:
+        if type(view) is np.ndarray:
+            view.flags.writeable = False
+    results = function.forward(views)
+    given = {id(view): array for view, array in zip(views, arrays, strict=True)}
+    return tuple(given.get(id(y), y) for y in results) if isinstance(results, tuple) else results
+
+
+def watch_attributes(function: Any) -> None:
+    """Arrays that a node keeps without asking cannot be swapped for copies, only compared."""
+    if held := attribute_arrays(function):
+        line = users_line()
+        function._watched = [(name, array, frozen(array), line) for name, array in held]
+
+
+def require_unwritten(function: Any) -> None:
+    """Before a backward pass, raise if one of those arrays has changed."""
+    for name, array, then, line in function._watched:
+        if not same_bytes(array, then):
+            raise RuntimeError(
+                f"{function.label}, applied at {line}, holds {describe(array)} as its attribute "
+                f"`{name}`, and that array has been written into since. Give the node a copy, or "
+                "pass the array as an input and call retain_inputs."
+            )

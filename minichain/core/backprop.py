@@ -1,17 +1,19 @@
 """Backpropagation: one walk through the graph, newest function first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minichain.backend.totals import Totals
-from minichain.checks.backward import checked_backward, float_leaves, report_severed
-from minichain.core.config import config, using_config
-from minichain.core.function_node import FunctionNode, Indexes, Origin
+from minichain.checks.backward import checked_backward, float_leaves, refuse_severed
+from minichain.checks.writes import require_unwritten
+from minichain.core.config import config
+from minichain.core.function_node import FunctionNode, Indexes, Origin, clock
 from minichain.core.observer import debugger
-from minichain.core.variable import Variable, VariableNode
+from minichain.core.parts import Parts
+from minichain.core.variable import Variable, VariableNode, twin
 
 Seeds: TypeAlias = Sequence[tuple[VariableNode, Variable]]
 Step: TypeAlias = tuple[FunctionNode, Indexes]
@@ -34,51 +36,95 @@ def backpropagate(
         keep_all: Also return the gradients of the nodes on the way.
         newer_than: Stop at the functions with this serial number or a lower one.
     """
-    steps, targets = _plan([node for node, _ in seeds], targets, newer_than)
-    walk = Walk(steps, record)
-    results: Table = {}
-    # An infinite slope may yet be masked, as in sqrt(relu(x)), so NumPy must not warn.
-    quiet = np.errstate(divide="ignore", invalid="ignore")
-    with using_config("enable_backprop", record), using_config("origin", config.origin), quiet:
-        for observer in walk.observers:
-            observer.before_pass(walk.pending, targets)
-        for node, seed in seeds:
-            walk.accumulate(node, seed)
-        for function, indexes in reversed(steps):
-            # Every user of these outputs is newer and has run: their sums are complete.
-            grad_outputs, reached = [], False
-            for reference in function.outputs:
-                output: Any = reference()
-                grad_outputs.append(gy := walk.pending.take(output))
-                reached = reached or gy is not None
-                if gy is not None and (keep_all or output in targets):
-                    results[output] = gy
-            if reached:
-                walk.step_back(function, indexes, tuple(grad_outputs))
-        results.update((n, walk.pending.take(n)) for n in list(walk.pending) if n in targets)
-        for guard in {function._guard for function, _ in steps if record and function._guard}:
-            results = {node: guard(gx) for node, gx in results.items()}
-    for observer in walk.observers:
-        observer.after_pass(results)
-    return results
+    roots = [node for node, _ in seeds]
+    steps, targets = _plan(roots, targets, newer_than)
+
+    def run(starts: list[Variable]) -> Table:
+        return Walk(steps, record).run(zip(roots, starts, strict=True), targets, keep_all)
+
+    starts, is_inner = [seed for _, seed in seeds], config.in_pass
+    with InPass(config.origin, record):
+        return run(starts) if is_inner else Walk.supervise(run, starts, roots)
+
+
+class InPass:
+    """Carry derivatives in this block. An infinity may yet be masked, so NumPy must not warn."""
+
+    def __init__(self, origin: Origin | None, record: bool) -> None:
+        self._switches = {"origin": origin, "in_pass": True, "enable_backprop": record}
+        self._quiet = np.errstate(divide="ignore", invalid="ignore")
+
+    def __enter__(self) -> None:
+        self._outer = {
+            name: value for name, value in vars(config).items() if name in self._switches
+        }
+        self._quiet.__enter__()
+        vars(config).update(self._switches)
+
+    def __exit__(self, *exception: Any) -> None:
+        own = vars(config)
+        for name in self._switches:
+            own.pop(name, None)
+        own.update(self._outer)
+        self._quiet.__exit__(*exception)
 
 
 class Walk:
     """The state of one backward pass: above all, the gradients that wait for their turn."""
 
+    #: Calls ``run`` with the seeds, and again if it ends in NaN: see transforms/live_mask.py.
+    supervise: Callable[..., Table]
+
     def __init__(self, steps: list[Step], record: bool) -> None:
-        self.pending = Totals()
-        self.record = record
+        self.pending, self.parts = Totals(), Parts()
+        self.steps, self.record = steps, record
         self.observers = (*config.observers, debugger) if config.debug else config.observers
         self.order = _order(steps) if record or self.observers else 0
+
+    def run(self, seeds: Iterable[Any], targets: set[VariableNode], keep_all: bool) -> Table:
+        results: Table = {}
+        pending, parts, origin = self.pending, self.parts, config.origin
+        for observer in self.observers:
+            observer.before_pass(pending, targets)
+        for node, seed in seeds:
+            self.accumulate(node, seed)
+        for function, indexes in reversed(self.steps):
+            # Every user of these outputs is newer and has run: their sums are complete.
+            grad_outputs, reached = [], False
+            for reference in function.outputs:
+                output: Any = reference()
+                if parts and output in parts:
+                    self.accumulate(output, parts.joined(output))
+                grad_outputs.append(gy := pending.take(output))
+                reached = reached or gy is not None
+                if gy is not None and (keep_all or output in targets):
+                    results[output] = gy
+            if reached:
+                self.step_back(function, indexes, tuple(grad_outputs))
+        for leaf in list(parts):
+            self.accumulate(leaf, parts.joined(leaf))
+        results.update((node, pending.take(node)) for node in list(pending) if node in targets)
+        vars(config)["origin"] = origin
+        for observer in self.observers:
+            observer.after_pass(results)
+        return results
 
     def step_back(self, function: FunctionNode, indexes: Indexes, grad_outputs: Any) -> None:
         """Run one function's backward, and send each result on to its input."""
         if self.order:
-            config.origin = Origin(function.label, function.serial, function.site, self.order)
+            vars(config)["origin"] = Origin(
+                function.label, function.serial, function.site, self.order
+            )
         for observer in self.observers:
             observer.before_backward(function, grad_outputs)
-        grad_inputs = checked_backward(function, indexes, grad_outputs, self.record)
+        if function._is_users:  # whose `gy *= 2` says nothing of the other users of gy
+            grad_outputs = tuple(gy if gy is None else twin(gy) for gy in grad_outputs)
+        if function._reads_a_part and self.parts.hold(function, grad_outputs[0]):
+            whole = function.inputs[0]
+            grad_inputs: Any = [None] * len(function.inputs)
+            grad_inputs[0] = self.parts.joined(whole) if self.parts.is_full(whole) else None
+        else:
+            grad_inputs = checked_backward(function, indexes, grad_outputs, self.record and clock)
         for observer in self.observers:
             observer.after_backward(function, grad_outputs, grad_inputs)
         for index in indexes:
@@ -114,10 +160,12 @@ def _plan(
                 indexes.append(index)
         if indexes:
             steps.append((function, tuple(indexes)))
+            if function._watched:
+                require_unwritten(function)
             for reference in function.outputs:
                 if (output := reference()) and output.dtype.kind == "f":
                     wanted.add(output)
-    report_severed(leaves - targets, oldest, nothing_else=wanted.isdisjoint(roots))
+    refuse_severed(leaves - targets, oldest)
     return steps, targets
 
 

@@ -8,19 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from minichain.checks.arguments import check_switch
+from minichain.checks.arguments import ENGINES_OWN, check_assignment, check_switch
 
 
-class Defaults:
+class Checked(type):
+    def __setattr__(cls, name: str, value: Any) -> None:
+        check_assignment(cls, name, value)
+        super().__setattr__(name, value)
+
+
+class Defaults(metaclass=Checked):
     """The switches, with the values that a thread sees until it sets its own."""
 
     #: Whether operations record a graph.
     enable_backprop: bool = True
     #: Whether dropout, RReLU and batch normalization act as in training.
     train: bool = True
-    #: Whether to look for NaNs and overwritten arrays. Slow.
+    #: Whether to look for the first NaN. Slow.
     debug: bool = False
-    #: Whether backward warns of leaves, constants and gradients that were written into.
+    #: Whether a graph keeps copies of the arrays that you could write into.
     check_writes: bool = True
     #: The dtype of new parameters and of data sets.
     dtype: Any = np.dtype(np.float32)
@@ -29,14 +35,21 @@ class Defaults:
     #: True while a forward pass is being repeated: it must leave no trace.
     in_recomputing: bool = False
 
-    # The engine's own: who is watching, whose backward is running, and who records a program.
+    # The engine's own: who is watching, whose backward is running, whether a pass is, and who
+    # records a program.
     observers: tuple[Any, ...] = ()
     origin: Any = None
+    in_pass: bool = False
     recorder: Any = None
 
 
 class Config(Defaults, threading.local):
     """One thread's switches. What the thread has not set is inherited."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ENGINES_OWN:
+            check_assignment(Defaults, name, value)
+        self.__dict__[name] = value
 
 
 config = Config()
@@ -51,7 +64,7 @@ def using_config(name: str, value: Any) -> Iterator[None]:
     ...     minichain.config.train
     False
     """
-    check_switch(Defaults, config, name, value)
+    check_switch(Defaults, name, value, hasattr(config, name))
     own = vars(config)
     undo = partial(own.update, {name: own[name]}) if name in own else partial(own.pop, name, None)
     try:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from minichain.backend.arrays import Array, get_array_module
+from minichain.checks import aliases, writes
 from minichain.checks import forward as checks
 from minichain.checks.forward import InputTypes as InputTypes
 from minichain.checks.forward import InvalidType as InvalidType
-from minichain.checks.writes import watch_retained
 from minichain.core.config import config
 from minichain.core.observer import debugger
 from minichain.core.variable import Variable, VariableNode, as_variable, variable_at
@@ -55,10 +55,7 @@ class FunctionNode(checks.Notes):
     ``kind`` is "elementwise", "linear", "multilinear" or "other". Any of them promises
     that the node is *pure*, which :func:`jit` needs: its attributes are settings and never
     data, forward changes nothing, and backward computes only with FunctionNodes.
-
-    ``replayable=True`` is a weaker promise, enough for replaying Hessian products: forward
-    may keep a mask on the node, and backward must only treat ``grad_outputs`` purely.
-    A subclass inherits neither promise.
+    A subclass does not inherit the promise.
     """
 
     # Defaults live on the class, so a subclass need not call super().__init__().
@@ -71,19 +68,20 @@ class FunctionNode(checks.Notes):
     serial = -1
     origin: Origin | None = None
     _kind: ClassVar[str | None] = None
-    replayable: ClassVar[bool] = False
-    # Set by a node with an infinite slope: see functions/math/exact_zero.py.
-    _guard: Callable[[Variable], Variable] | None = None
+    # Whether NumPy's version of it gives a view of the first input.
+    _gives_views = False
+    # Whether it picks a part of its first input, and has a backward_of_many: see parts.py.
+    _reads_a_part = False
+    # For a node of no kind that stands in for a graph of pure ones.
+    _backward_is_pure = False
     _applied = False
     _inputs_to_retain: Sequence[int] = ()
     _outputs_to_retain: Sequence[int] = ()
 
-    def __init_subclass__(
-        cls, replayable: bool = False, kind: str | None = None, **kwargs: Any
-    ) -> None:
+    def __init_subclass__(cls, kind: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         checks.require_kind(cls, kind)
-        cls._kind, cls.replayable = kind, replayable or kind is not None
+        cls._kind, cls._is_users = kind, not cls.__module__.startswith("minichain.")
 
     @property
     def label(self) -> str:
@@ -162,18 +160,20 @@ class FunctionNode(checks.Notes):
         """Run the operation on a tuple of inputs and return a tuple of outputs."""
         if self._applied or (type(inputs) is not tuple and hasattr(inputs, "shape")):
             raise checks.misapplied(self)
-        variables, arrays, requires_grad = _unwrap(inputs)
+        variables, arrays, requires_grad, exposed = _unwrap(inputs, self._gives_views)
         observers = (*config.observers, debugger) if config.debug else config.observers
         for observer in observers:
             observer.before_forward(self, variables)
         try:
             if type(self).check_type_forward is not FunctionNode.check_type_forward:
                 self.check_type_forward(InputTypes(arrays))
-            results = self.forward(arrays)
+            results = writes.users_forward(self, arrays) if self._is_users else self.forward(arrays)
         except (ValueError, TypeError, IndexError) as error:
             raise checks.in_context(self, error, arrays) from error.__cause__
         self._applied = True
         outputs = self._wrap(results, arrays, requires_grad)
+        if exposed or self._gives_views or self._is_users:
+            _note_sharing(self, variables, outputs)
         if config.enable_backprop:
             self._record(variables, outputs)
         for observer in observers:
@@ -189,7 +189,7 @@ class FunctionNode(checks.Notes):
             if type(array) is not np.ndarray:
                 array = checks.checked_output(self, array, inputs)
             y = object.__new__(Variable)  # as Variable(array), but this is the hot path
-            y._array, y._requires_grad, y._node = array, requires_grad, None
+            y._array, y._requires_grad, y._node, y._exposed = array, requires_grad, None, False
             outputs.append(y)
         return tuple(outputs)
 
@@ -208,31 +208,50 @@ class FunctionNode(checks.Notes):
         # Arrays, not Variables: assigning to x.array later must not change this graph.
         try:
             if self._inputs_to_retain:
-                self.retained_inputs = _arrays_at(self._inputs_to_retain, inputs)
+                self.retained_inputs = self._kept(self._inputs_to_retain, inputs)
             if self._outputs_to_retain:
-                self.retained_outputs = _arrays_at(self._outputs_to_retain, outputs)
+                self.retained_outputs = self._kept(self._outputs_to_retain, outputs)
         except (TypeError, IndexError):
             raise checks.wrong_indexes(self) from None
-        if config.check_writes:
-            watch_retained(self, inputs, outputs)
+        if self._is_users and config.check_writes:
+            writes.watch_attributes(self)
+
+    def _kept(self, indexes: Sequence[int], variables: Variables) -> dict[int, Array]:
+        arrays = {}
+        for index in indexes:
+            x = variables[index]
+            # Our own operations have copied their labels and masks already.
+            at_risk = x._exposed and (x._array.dtype.kind == "f" or self._is_users)
+            arrays[index] = writes.frozen(x._array) if at_risk and config.check_writes else x._array
+        return arrays
 
 
-def _unwrap(inputs: Iterable[Variable | Array]) -> tuple[Variables, Arrays, bool]:
-    """Return the inputs as Variables, their arrays, and whether any is not a constant."""
-    variables, arrays, requires_grad = [], [], False
+def _unwrap(inputs: Iterable[Any], only_views: bool) -> tuple[Variables, Arrays, bool, bool]:
+    """Return the inputs as Variables, their arrays, and whether any varies or is exposed."""
+    variables, arrays, requires_grad, exposed = [], [], False, False
     for x in inputs:
         if not isinstance(x, Variable):
-            x = as_variable(x)
-        if x._array is None:
+            x, exposed = as_variable(x), True
+        elif x._array is None:
             raise checks.uninitialized(x)
+        elif x._exposed or x._on_use:
+            check_usable(x, only_views)
+            exposed = exposed or x._exposed
         variables.append(x)
         arrays.append(x._array)
         requires_grad = requires_grad or x._requires_grad
-    return tuple(variables), tuple(arrays), requires_grad
+    return tuple(variables), tuple(arrays), requires_grad, exposed
 
 
-def _arrays_at(indexes: Sequence[int], variables: Variables) -> dict[int, Array]:
-    arrays = {}
-    for index in indexes:
-        arrays[index] = variables[index]._array
-    return arrays
+def check_usable(x: Variable, only_views: bool = False, needs_graph: bool = False) -> None:
+    """Raise if x is not what the user takes it for, after a ``+=`` or a write."""
+    if x._on_use:
+        aliases.check_use(x, only_views)
+    if x._exposed:
+        writes.take_back(x, needs_graph or config.enable_backprop)
+
+
+def _note_sharing(function: FunctionNode, inputs: Variables, outputs: Variables) -> None:
+    writes.note_exposure(function, inputs, outputs)
+    if function._gives_views:
+        aliases.note_views(inputs[0], outputs)

@@ -7,12 +7,11 @@ from typing import Any
 from minichain.backend.arrays import Array
 from minichain.backend.memory import claim, memory_id
 from minichain.checks import arguments as checks
-from minichain.checks.writes import watch_gradient
 from minichain.core.backprop import backpropagate
 from minichain.core.config import config, using_config
-from minichain.core.function_node import clock
+from minichain.core.function_node import check_usable, clock
 from minichain.core.observer import perform
-from minichain.core.variable import Variable, as_variable, detached, variable_at
+from minichain.core.variable import Variable, as_variable, detached, twin
 
 
 def backward(
@@ -95,7 +94,10 @@ def grad(
 
 
 def _seed(y: Variable, given: Any) -> Variable:
-    return as_variable(checks.starting_gradient(y, given))
+    seed = as_variable(checks.starting_gradient(y, given))
+    seed._exposed &= given is not None
+    check_usable(y, needs_graph=True)
+    return seed
 
 
 def _store(x: Variable, gradient: Variable, recorded: bool, add: bool) -> None:
@@ -112,15 +114,13 @@ def _hand_over(
         with using_config("enable_backprop", recorded):
             gradient = earlier + gradient
     if recorded:
-        own = variable_at(gradient.node, gradient._array)
+        own = twin(gradient)
         if gradient.creator and gradient.creator.origin:
             own.node.variable = weakref.ref(own)
     else:
         own = detached(gradient, requires_grad=True)
-        own.node.severed_at = next(clock)
+        own.node.severed_at, own._on_use = next(clock), None
     if copy and earlier is None:
         # The array may be a read-only view, another Variable's gradient or a retained one.
-        own._array = own._array.copy()
-    if recorded and config.check_writes:
-        watch_gradient(own)
+        own._array, own._exposed = own._array.copy(), False
     return own

@@ -8,9 +8,14 @@ from typing import Any
 
 from minichain.backend.arrays import Array, Shape, as_array
 from minichain.backend.holder import ArrayHolder
+from minichain.checks.aliases import check_use
 from minichain.checks.arguments import require_fit
+from minichain.checks.frames import ignores_values
+from minichain.checks.writes import hand_out
 from minichain.core.config import config
 from minichain.core.observer import perform, refuse_recording
+
+_CHECKS_OWN = "_exposed", "_before", "_on_use", "_views_leaf"
 
 
 def gone() -> None:
@@ -24,9 +29,7 @@ class VariableNode:
     soon as the user drops it, unless a function asked to retain it.
     """
 
-    __slots__ = (
-        "creator shape dtype requires_grad name borrowed severed_at variable __weakref__".split()
-    )
+    __slots__ = "creator shape dtype requires_grad name severed_at variable __weakref__".split()
 
     def __init__(self, variable: Variable, creator: Any = None) -> None:
         #: The FunctionNode that computed the value, or None for a leaf.
@@ -35,8 +38,6 @@ class VariableNode:
         self.dtype = variable._array.dtype
         self.requires_grad = variable._requires_grad
         self.name = variable._name
-        #: Whether the array is the user's own, who may write into it.
-        self.borrowed = creator is None
         #: For a gradient that was computed without recording: when that was.
         self.severed_at: int | None = None
         # Weak, because x.grad_var can have a graph that leads back to this node.
@@ -61,6 +62,15 @@ class Variable(ArrayHolder):
     _requires_grad = True
     _node: VariableNode | None = None
     _grad_var: Variable | None = None
+    # For checks/writes.py: whether the user may hold the array, and the array before they did.
+    _exposed = True
+    _before: tuple[Array, str] | None = None
+    # For checks/aliases.py: what to call whenever this Variable is used.
+    _on_use: list[Any] | None = None
+    # False for a result. NumPy would have made a number of a 0-d one.
+    _is_given = False
+    # Whether its array is a view of a given Variable's.
+    _views_leaf = False
 
     def __init__(
         self,
@@ -72,7 +82,7 @@ class Variable(ArrayHolder):
     ) -> None:
         self._array = None if data is None else as_array(data)
         self._requires_grad = requires_grad
-        self._name = name
+        self._name, self._is_given = name, True
         if config.recorder is not None:
             config.recorder.made(self, data)
         if grad is not None:
@@ -83,16 +93,20 @@ class Variable(ArrayHolder):
     @property
     def array(self) -> Array:
         """The value. Assigning a new one leaves existing graphs as they were."""
-        if config.recorder is not None:
-            config.recorder.read(self)
-        return self._array
+        if config.recorder is not None and ignores_values():
+            return self._array
+        if self._looked_at() is None or not config.check_writes:
+            return self._array
+        return hand_out(self)
 
     @array.setter
     def array(self, array: Array) -> None:
         if config.recorder is not None:
             config.recorder.assigned(self)
         old, new = self._array, None if array is None else as_array(array)
-        self._array = new
+        if new is not old:
+            self._before, self._on_use, self._views_leaf = None, None, False
+        self._array, self._exposed = new, True
         if old is None or new is None or (old.shape, old.dtype) != (new.shape, new.dtype):
             # Gradients from existing graphs would no longer fit.
             if self._node is not None:
@@ -100,6 +114,14 @@ class Variable(ArrayHolder):
             self._node = self._grad_var = None
 
     data = array
+
+    def _looked_at(self) -> Array:
+        """Return the array to library code that only reads it, such as ``print``."""
+        if config.recorder is not None:
+            config.recorder.read(self)
+        if self._on_use:
+            check_use(self)
+        return self._array
 
     # The graph
 
@@ -140,7 +162,7 @@ class Variable(ArrayHolder):
     @property
     def grad(self) -> Array:
         """The gradient as an array, or None. Backward passes add to it."""
-        return None if (gradient := self.grad_var) is None else gradient._array
+        return None if (gradient := self.grad_var) is None else hand_out(gradient)
 
     @grad.setter
     def grad(self, grad: Array) -> None:
@@ -155,10 +177,11 @@ class Variable(ArrayHolder):
         perform(setattr, self, "_grad_var", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy or a pickle is a new leaf: the graph stays with the original.
+        # A pickle, or a copy of a leaf, is a new leaf.
         # On a GPU, __deepcopy__ keeps the array on its own card, and copy() would not.
         grad_var = None if self.grad_var is None else Variable(self.grad.__deepcopy__({}))
-        return {**vars(self), "_node": None, "_grad_var": grad_var}
+        state = {**vars(self), "_array": self.array, "_node": None, "_grad_var": grad_var}
+        return {k: v for k, v in state.items() if k not in _CHECKS_OWN}
 
 
 def as_variable(value: Variable | Array) -> Variable:
@@ -171,16 +194,22 @@ def as_variable(value: Variable | Array) -> Variable:
 def detached(x: Variable, requires_grad: bool = False) -> Variable:
     """Return a new leaf that shares x's array. No gradient flows from it to x."""
     leaf = object.__new__(Variable)
-    leaf._array, leaf._requires_grad = x._array, requires_grad
+    leaf._array, leaf._requires_grad, leaf._exposed = x._array, requires_grad, x._exposed
+    leaf._on_use = x._on_use
     if config.recorder is not None:
         config.recorder.made(leaf, x)
     return leaf
 
 
-def variable_at(node: VariableNode, array: Array) -> Variable:
+def variable_at(node: VariableNode, array: Array, exposed: bool = False) -> Variable:
     """Join an array to a node: the result takes that node's place in new graphs."""
     variable = object.__new__(Variable)  # skips checks that the array has passed
-    variable._array = array
+    variable._array, variable._exposed = array, exposed
     variable._requires_grad = node.requires_grad
     variable._node = node
     return variable
+
+
+def twin(x: Variable) -> Variable:
+    """Return another Variable with x's array and x's place in the graph."""
+    return variable_at(x.node, x._array, x._exposed)

@@ -6,6 +6,8 @@ import minichain.functions as F
 from minichain import Variable, as_variable, grad
 from tests.core.nodes import Product, Returns
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 
 def scalar(value):
     return Variable(np.array(float(value)))
@@ -114,23 +116,6 @@ def test_each_gradient_is_its_own_writable_array(record):
     assert np.array(arrays).tolist() == [[2, 2]] * 7
 
 
-def test_scaling_a_gradient_in_place_leaves_the_graph_as_it_was():
-    x = scalar(0)
-    F.exp(x).backward(enable_double_backprop=True)
-    gx = x.grad_var
-    x.grad[...] *= 100
-    with pytest.warns(RuntimeWarning, match="changed in place"):
-        assert grad([gx], [x])[0].item() == 1
-
-
-def test_scaling_a_result_of_grad_in_place_leaves_the_graph_as_it_was():
-    x = scalar(2)
-    (gx,) = grad([F.log(x)], [x], enable_double_backprop=True)  # Div retains its output
-    gx.array *= 100
-    with pytest.warns(RuntimeWarning, match="changed in place"):
-        assert grad([gx], [x])[0].item() == -0.25
-
-
 def test_rebinding_an_array_leaves_an_old_graph_as_it_was():
     x = scalar(3)
     h = F.exp(x - 3)
@@ -147,9 +132,8 @@ def test_a_gradient_made_without_the_flag_cannot_be_differentiated():
         grad([gx], [x])
     with pytest.raises(RuntimeError, match="enable_double_backprop"):
         (gx * gx).backward()
-    with pytest.warns(RuntimeWarning, match=r"(?s)enable_double_backprop.*\.array") as caught:
+    with pytest.raises(RuntimeError, match=r"(?s)enable_double_backprop.*unchain"):
         (x + gx * gx).backward()
-    assert caught[0].filename == __file__
     assert grad([x * gx.array], [x])[0].item() == 27
 
 

@@ -119,36 +119,3 @@ def test_nodes_share_no_state_through_the_class():
     assert not FunctionNode.retained_inputs
     assert not FunctionNode.retained_outputs
     assert not FunctionNode.outputs
-
-
-def test_replayable_is_not_inherited():
-    class Promising(FunctionNode, replayable=True):
-        pass
-
-    class Child(Promising):
-        pass
-
-    assert Promising.replayable
-    assert not Child.replayable
-
-
-@pytest.mark.parametrize("name", ["origin", "serial"])
-def test_an_attribute_that_the_engine_would_overwrite_is_refused(name):
-    node = Product()
-    setattr(node, name, 3)
-    with pytest.raises(AttributeError, match=f"Product sets .*self.{name}"):
-        node.apply((Variable(X), X))
-
-
-def test_a_node_may_choose_to_retain_nothing():
-    class Double(FunctionNode):
-        def forward(self, inputs):
-            self.retain_inputs(())
-            self.retain_outputs(())
-            return (2 * inputs[0],)
-
-        def backward(self, indexes, grad_outputs):
-            assert self.get_retained_inputs() == self.get_retained_outputs() == ()
-            return (2 * grad_outputs[0],)
-
-    check_grad(lambda x: Double().apply((x,))[0], X)

@@ -25,7 +25,7 @@ def no_collector():
 def test_only_retained_arrays_outlive_their_variables():
     h = Variable(np.ones(3)) + 1
     y = F.exp(h)
-    unretained, retained = weakref.ref(h.array), weakref.ref(y.array)
+    unretained, retained = weakref.ref(h._array), weakref.ref(y._array)
     loss = F.sum(y)
     del h, y
     assert unretained() is None
