@@ -1,5 +1,6 @@
 """Set-up shared by the tests and by the examples in docstrings."""
 
+import importlib
 from importlib.util import find_spec
 
 import numpy as np
@@ -33,3 +34,18 @@ def seeded():
 def docstring_names(doctest_namespace):
     doctest_namespace.update(np=np, minichain=minichain)
     doctest_namespace.update(F=minichain.functions, L=minichain.links)
+
+
+@pytest.fixture
+def replays_at_once(monkeypatch):
+    """Have jit trust its first recording, so that a test's second call runs the program."""
+    module = importlib.import_module("minichain.transforms.jit")
+    record = module.record
+
+    def trusted(*arguments):
+        result, outcome = record(*arguments)
+        if isinstance(outcome, module.Compiled):
+            outcome.unconfirmed = None
+        return result, outcome
+
+    monkeypatch.setattr(module, "record", trusted)

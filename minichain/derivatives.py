@@ -9,23 +9,26 @@ not depend on an input, the derivative is zeros.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minichain import functions as F
 from minichain.backend import random
-from minichain.backend.memory import memory_id
+from minichain.backend.memory import memory_id, same_bytes
+from minichain.backend.select import has_nan
 from minichain.checks.arguments import require_float
 from minichain.core.backprop import reachable
 from minichain.core.config import config, force_backprop_mode, using_config
 from minichain.core.function_node import InvalidType
 from minichain.core.gradients import grad
 from minichain.core.variable import Variable, as_variable, detached
-from minichain.transforms.batching.vmap import vmap
-from minichain.transforms.point import Point, like, matching
+from minichain.functions.constants import private
+from minichain.transforms.batching.vmap import PureVmap
+from minichain.transforms.point import Point, each, like, matching
 from minichain.transforms.runner import own
-from minichain.transforms.series import Expansion
+from minichain.transforms.series import coefficients
 from minichain.transforms.stream import NeedsGraph, Stream, Unfolded
 
 Function = Callable[..., Any]
@@ -60,18 +63,27 @@ def jvp(f: Function, x: Any, v: Any) -> Any:
     if config.enable_backprop or config.observers:
         return taylor(f, x, v, 1)[1]
     point, state = Point(x), random.get_state()
-    rates = point.matching(v)
+    rates, ys = point.matching(v), list[Variable]()
     try:
-        with Stream(point.xs, rates) as stream, using_config("check_writes", False):
+        with Stream(point.xs, rates) as stream:
             ys, result = point.evaluate(f)
+        found = [stream.tangents.get(y.node) for y in ys]
+        if has_nan(*(tangent._array for tangent in found if tangent is not None)):
+            raise NeedsGraph  # to find out whether a mask removes it
     except NeedsGraph:
         random.set_state(state)
         with using_config("in_recomputing", True):
-            return taylor(f, x, v, 1)[1]
+            again, tangent = taylor(f, x, v, 1)
+        if not all(same_bytes(a._array, b._array) for a, b in zip(ys, each(again), strict=False)):
+            raise RuntimeError(
+                "jvp had to run f again, to trace a NaN, and got other values. Call it outside "
+                "no_backprop_mode, where it keeps the graph and runs f once."
+            ) from None
+        return tangent
     for y in ys:
         require_float(y)
     taken = {memory_id(rate._array) for rate in rates}
-    return like(result, [own(_or_zeros(stream.tangents.get(y.node), y), taken) for y in ys])
+    return like(result, [own(x, taken) for x in map(_or_zeros, found, ys)])
 
 
 def taylor(f: Function, x: Any, v: Any, order: int) -> list[Any]:
@@ -159,11 +171,11 @@ def _push_forward(
     for y in ys:
         require_float(y)
     moving = {x.node: rate for x, rate in zip(point.xs, rates, strict=True) if rate is not None}
-    series = Expansion(moving).expand([y.node for y in ys], point.start, order)
+    series = coefficients(moving, [y.node for y in ys], point.start, order)
     taken = {memory_id(x._array) for x in (*moving.values(), *ys)}
     derivatives = []
     for k in range(1, order + 1):
-        terms: list[Any] = [coefficients[k - 1] for coefficients in series]
+        terms: list[Any] = [each[k - 1] for each in series]
         terms = [c if c is None or k == 1 else c * float(math.factorial(k)) for c in terms]
         derivatives.append([own(_or_zeros(c, y), taken) for c, y in zip(terms, ys, strict=True)])
     return derivatives
@@ -205,13 +217,17 @@ def _for_each_element(
             moving.update(filter(None, (reference() for reference in function.outputs)))
     largest = max(x.size, *(math.prod(node.shape) for node in moving))
     places, step = x.xp.arange(x.size), max(1, _CHUNK_ELEMENTS // largest)
-    batched, chunks = vmap(product), []
-    for start in range(0, x.size, step):
+
+    def chunk(start: int) -> tuple[Variable, ...]:
         units = (places[start : start + step, None] == places).astype(x.dtype)
-        chunks.append(batched(as_variable(units.reshape(-1, *x.shape))))
-    return [
-        parts[0] if len(parts) == 1 else F.concat(parts, 0) for parts in zip(*chunks, strict=True)
-    ]
+        return tuple(PureVmap(product)(private(units.reshape(-1, *x.shape))))
+
+    if step >= x.size:
+        return list(chunk(0))
+    # A chunk's graph is many times the size of its result, so it is built again when needed.
+    with using_config("enable_backprop", config.enable_backprop and point.leads_out(ys)):
+        chunks = [F.forget(partial(chunk, start)) for start in range(0, x.size, step)]
+    return [F.concat(parts, 0) for parts in zip(*chunks, strict=True)]
 
 
 def _require_scalar(ys: list[Variable], name: str) -> None:

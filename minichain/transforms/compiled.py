@@ -7,13 +7,15 @@ from minichain.backend.arrays import Array
 from minichain.backend.memory import memory_id
 from minichain.backend.tree import flatten, unflatten
 from minichain.core.backprop import reachable
+from minichain.core.function_node import check_usable
 from minichain.core.variable import Variable
 from minichain.functions.constants import ArrayArgument, TracedArray
+from minichain.tracing.fingerprint import Fingerprint
+from minichain.tracing.signature import Signature, is_array
 from minichain.transforms.function_recorder import Action, FunctionRecorder
 from minichain.transforms.guards import Guards
 from minichain.transforms.program import Program
 from minichain.transforms.runner import runner, unshared
-from minichain.transforms.signature import Signature, is_array
 from minichain.transforms.skeleton import Skeleton
 
 
@@ -31,6 +33,7 @@ class Compiled:
 
     Args:
         recorder: Has just watched the function run.
+        before: What the places of the fingerprint's state held before that.
         arguments: The signature of the arguments, as the function received them.
         result: What the function returned.
         effects: The calls that repeat its side effects.
@@ -40,25 +43,30 @@ class Compiled:
         self,
         name: str,
         recorder: FunctionRecorder,
-        guards: Guards,
+        fingerprint: Fingerprint,
+        before: list[Any],
         arguments: Signature,
         result: Any,
         effects: Sequence[Action],
     ) -> None:
-        self.name, self.guards = name, guards
+        self.name = name
+        #: What the recording held, until a second one has agreed with it.
+        self.unconfirmed: Any = None
+        self.met_nan = False
         self._actions = [action for action, _ in effects]
         n_returned = len(flatten(result)[0])
         leaves, self._structure = flatten((result, [values for _, values in effects]))
         used: set[Any] = {slot for step in recorder.steps for slot in step.reads}
         used.update(recorder.slot(x) for x in leaves if recorder.varies(x))
         used.update(recorder.targets or ())
-        guards.finish(lambda x: recorder.slot(x) in used, arguments)
+        self.guards = Guards(fingerprint, before, lambda x: recorder.slot(x) in used, arguments)
         inputs, given = arguments.inputs, [*map(recorder.slot, arguments.inputs)]
+        self.draws = bool(recorder.sources)
         self._sources = [source for source, _ in recorder.sources]
         self._targets = recorder.targets and [
             i for i, s in enumerate(given) if s in recorder.targets
         ]
-        self._used = [i for i, slot in enumerate(given) if slot in used]
+        self._used = {i for i, slot in enumerate(given) if slot in used}
 
         # Each leaf is an input, a new array or Variable, or a value that is always the same.
         passed = {id(x): i for i, x in enumerate(inputs)}
@@ -113,18 +121,25 @@ class Compiled:
 
     def run(self, inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
         """Return the function's result, and the arguments of its side effects."""
-        arrays = [x._array if isinstance(x, Variable) else x for x in inputs]
+        arrays, exposed = [], set()
+        for i, x in enumerate(inputs):
+            if not isinstance(x, Variable):
+                exposed.add(memory_id(x))
+            elif x._exposed or x._on_use:
+                if i in self._used:
+                    check_usable(x)
+                exposed.update([memory_id(x._array)] * x._exposed)
+            arrays.append(getattr(x, "_array", x))
         for source, arguments in self._sources:
             arrays.append(source(*arguments))
         results = self._run(arrays)
         count = len(self._outputs)
         saved = results[count:]
-        users = {*self._constants, *map(memory_id, arrays)}
-        taken = {*users, *map(memory_id, saved)}
+        taken = {*self._constants, *map(memory_id, arrays), *map(memory_id, saved)}
         outputs = [*map(_wrap, unshared(results[:count], taken), self._outputs)]
         if self._in_graph:
             in_graph = [outputs[i] for i in self._in_graph]
-            self._skeleton.connect(self.name, inputs, in_graph, saved, users)
+            self._skeleton.connect(self.name, inputs, in_graph, saved, exposed)
         if self._actions:
             inputs = [x if isinstance(x, Variable) else ArrayArgument(x) for x in inputs]
         values = [*inputs, *outputs, *self._plain]
@@ -146,4 +161,5 @@ def _wrap(array: Array, output: Output) -> Any:
         return array
     y = object.__new__(output.kind)
     y._array, y._requires_grad, y._name = array, output.requires_grad, output.name
+    y._exposed = False
     return y

@@ -1,23 +1,19 @@
 """Recording a whole function: its steps, its noise, its side effects and its refusals."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-
-from minichain.backend.arrays import Array, describe, on_gpu
-from minichain.backend.memory import without_repeats
-from minichain.checks.frames import users_frame
+from minichain.backend.arrays import Array, describe
+from minichain.backend.select import has_nan
+from minichain.checks.frames import is_library, users_frame
 from minichain.core.config import config
 from minichain.core.function_node import FunctionNode, Gradients, Variables, clock
 from minichain.core.variable import Variable, VariableNode
 from minichain.functions.constants import TracedArray
-from minichain.transforms.bytecode import ignores_values, is_library
-from minichain.transforms.program import Program, unapplied
+from minichain.transforms.program import NoNans, Program, Step, unapplied
 from minichain.transforms.recorder import Recorder
 from minichain.transforms.simplify import simplified
 from minichain.transforms.skeleton import Recompute, Skeleton, Stage
@@ -26,17 +22,15 @@ Action = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class FunctionRecorder(Recorder):
-    """Records a function whose inputs are the arguments and the Variables that it closes over.
-
-    Args:
-        inputs: Those Variables.
-        is_watched: Whether a change to an array's memory will be noticed before the next call.
-    """
+    """Records a function whose inputs are the arguments and the Variables that it closes over."""
 
     records_forward = True
 
-    def __init__(self, inputs: Sequence[Variable], is_watched: Callable[[Array], bool]) -> None:
+    def __init__(self, inputs: Sequence[Variable], is_careful: bool) -> None:
         super().__init__(inputs)
+        self.is_careful = is_careful
+        #: Whether a pass without a live mask ended in NaN.
+        self.met_nan = False
         self.start = next(clock)
         #: Calls that give an input before the program runs, such as a random key, with its slot.
         self.sources: list[tuple[Action, int]] = []
@@ -47,11 +41,12 @@ class FunctionRecorder(Recorder):
         #: Whether a lazy Parameter got its first array, which will not happen again.
         self.initialized = False
         self.site: tuple[str, int] | None = None
-        self._is_watched = is_watched
         self._made_inside: WeakSet[VariableNode] = WeakSet()
+        #: How many operations ran.
+        self.count = 0
+        self._serials: set[int] = set()
         self._changed: set[int] = set()
         self._overwritten: set[int] = set()
-        self._copies: dict[int, Array] = {}
         self._running = False
         self._spans: list[tuple[int, dict[VariableNode, Variable]]] = []
 
@@ -66,16 +61,7 @@ class FunctionRecorder(Recorder):
                 frame = frame.f_back
             frame = first if is_library(frame.f_code.co_filename) else frame
             self.objection, self.site = reason, (frame.f_code.co_filename, frame.f_lineno)
-            self.steps, self.constants, self.effects, self._copies = [], {}, [], {}
-
-    def constant(self, array: Array) -> int:
-        if self._is_watched(array):
-            return super().constant(array)
-        # It may be a buffer that is about to be refilled, so the program gets a copy.
-        own = self._copies.get(id(array))
-        if own is None or on_gpu(array) or not _are_equal(own, array):
-            own = self._copies[id(array)] = _copy(array)
-        return super().constant(own)
+            self.steps, self.constants, self.effects, self.copies = [], {}, [], {}
 
     def _find(self, x: Variable) -> int | None:
         slot = super()._find(x)
@@ -84,7 +70,8 @@ class FunctionRecorder(Recorder):
         if slot is None and x._array is not None and not self.computed(x):
             self.refuse(
                 f"uses {x.name or 'a Variable'}, {describe(x)}, which is not among its "
-                "arguments, and which jit cannot find through its closure or its globals"
+                "arguments, and which jit cannot find through its closure or its globals. "
+                "Another thread may have computed it"
             )
         return slot
 
@@ -92,7 +79,8 @@ class FunctionRecorder(Recorder):
 
     def before_forward(self, function: FunctionNode, inputs: Variables) -> None:
         self._require_finished()
-        self._require_promise(function)
+        if function._kind is None:
+            self.refuse_node(function)
         self._running = True
         self._note_in_spans(inputs)
 
@@ -100,6 +88,8 @@ class FunctionRecorder(Recorder):
         self._running = False
         super().after_forward(function, inputs, outputs)
         self._made_inside.update(y.node for y in outputs)
+        self._serials.add(function.serial)
+        self.count += 1
 
     def before_backward(self, function: FunctionNode, grad_outputs: Gradients) -> None:
         if function.serial < self.start:
@@ -109,11 +99,6 @@ class FunctionRecorder(Recorder):
         if x._array is not None:
             self._made_inside.add(x.node)
             super().made(x, source)
-
-    def read(self, x: Variable, reader: Any = None) -> None:
-        reader = reader or sys._getframe(2)
-        if not (self.varies(x) and ignores_values(reader)):
-            super().read(x)
 
     def assigned(self, x: Variable) -> None:
         self.initialized |= x._array is None
@@ -130,6 +115,16 @@ class FunctionRecorder(Recorder):
             self.targets = None
         else:
             self.targets.update(self._slots.get(n) for n in targets if n not in self._made_inside)
+
+    def expect_no_nan(self, results: Sequence[Variable], is_final: bool) -> bool:
+        found = has_nan(*(x._array for x in results))
+        self.met_nan |= found and not is_final
+        # A forgotten block's steps are about to run again, and must not fail.
+        if (slots := tuple(map(self.slot, filter(self.varies, results)))) and not (
+            found and self._spans
+        ):
+            self.steps.append(Step(NoNans(), slots, ()))
+        return False
 
     def fetch(self, source: Callable[..., Array], *arguments: Any) -> Array:
         if arguments and id(arguments[0]) in self._changed:
@@ -152,21 +147,13 @@ class FunctionRecorder(Recorder):
             action(*arguments)
 
     def computed(self, x: Variable) -> bool:
-        """Whether x came into being while the function ran."""
-        is_new = x.creator is not None and x.creator.serial > self.start
+        """Whether x came into being while the function ran, and in this thread."""
+        is_new = x.creator is not None and x.creator.serial in self._serials
         return is_new or (x._array is not None and x.node in self._made_inside)
 
     def stop(self) -> None:
         """The function has returned, so what it overwrote can be looked up again."""
         self._overwritten = set()
-
-    def _require_promise(self, function: FunctionNode) -> None:
-        if function._kind is None:
-            name = function.label if hasattr(function, "function") else type(function).__name__
-            self.refuse(
-                f"uses {name}, which has not promised to be pure, "
-                f'as `class {name}(FunctionNode, kind="other")` would'
-            )
 
     def _require_finished(self) -> None:
         if self._running:
@@ -222,14 +209,3 @@ class FunctionRecorder(Recorder):
 
 
 OLDER_GRAPH = "takes a gradient through a graph that was built before the call"
-
-
-def _copy(array: Array) -> Array:
-    """Copy an array, but not the repeats of a broadcast one."""
-    if not array.ndim or 0 not in array.strides or on_gpu(array):
-        return array.copy(order="K")
-    return np.broadcast_to(without_repeats(array).copy(), array.shape)
-
-
-def _are_equal(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and a.dtype == b.dtype and a.tobytes() == b.tobytes()

@@ -1,18 +1,22 @@
 """Running a Link with other values for its Parameters, without touching the Link."""
 
 import copy
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from types import MethodType
 from typing import Any
 
 from minichain.backend.arrays import describe
+from minichain.backend.memory import memory_id
 from minichain.backend.tree import unflatten
+from minichain.checks.aliases import on_use
 from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
 from minichain.functions.constants import is_variable
 from minichain.functions.operands import operands
 from minichain.link import Link
-from minichain.transforms.surroundings import leaves_of
+from minichain.tracing.fingerprint import leaves_of
 
 
 def functional_call(link: Link, params: Any, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +46,32 @@ def functional_call(link: Link, params: Any, *args: Any, **kwargs: Any) -> Any:
             if value.shape != param.shape:
                 raise InvalidType(f"{path} is {describe(param)}, but params has {describe(value)}")
         values.append(value if value is param else operands(value)[0])
-    return with_params(link, values)(*args, **kwargs)
+    variables = (x for x in leaves_of((values, args, kwargs))[0] if isinstance(x, Variable))
+    passed = {memory_id(x._array) for x in variables}
+    # By memory, so that a view that was taken earlier, such as W.T, counts as the Parameter.
+    replaced = {memory_id(p._array): path for path, p in link.namedparams()}
+    originals = [p for p in link.params() if memory_id(p._array) not in passed]
+    thread, twin = threading.get_ident(), with_params(link, values)
+
+    def refuse(x: Variable) -> None:
+        path = replaced.get(memory_id(x._array))
+        if path is not None and threading.get_ident() == thread:
+            raise bypassed(path, "that use would get the old value")
+
+    with ExitStack() as stack:
+        for checks in map(on_use, originals):
+            checks.append(refuse)
+            stack.callback(checks.remove, refuse)
+        return twin(*args, **kwargs)
+
+
+def bypassed(path: str, harm: str) -> ValueError:
+    """The error for using a link's own Parameter, where its copy has another."""
+    return ValueError(
+        f"The Parameter {path} is reached through a closure or a global, and not through the link "
+        f"that was passed, so {harm}. Use that link's attributes: a layer that shares a "
+        "weight can be a method of the link."
+    )
 
 
 def in_order(link: Link, values: Any, name: str, partial: bool = False) -> list[Any]:

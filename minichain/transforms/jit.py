@@ -13,21 +13,25 @@ import numpy as np
 from minichain.backend import random
 from minichain.backend.arrays import describe
 from minichain.backend.device import load_cupy, to_cpu
-from minichain.backend.tree import Structure, flatten, unflatten
+from minichain.backend.tree import LONGEST, flatten
 from minichain.checks.frames import users_frame
 from minichain.core.config import config
 from minichain.core.function_node import clock
 from minichain.core.variable import Variable
+from minichain.tracing.fingerprint import CACHE_PREFIX
+from minichain.tracing.signature import Signature, identity_of, is_array, is_plain
+from minichain.transforms.arguments import Arguments
+from minichain.transforms.budget import Budget
 from minichain.transforms.compiled import Compiled
 from minichain.transforms.function_recorder import OLDER_GRAPH
-from minichain.transforms.program import Listing, Program
-from minichain.transforms.recording import Refusal, as_arguments, record
-from minichain.transforms.signature import Signature, identity_of, is_array, is_plain
-from minichain.transforms.surroundings import CACHE_PREFIX
+from minichain.transforms.program import FoundNan, Listing, Program
+from minichain.transforms.recording import Refusal, record
 
 MAX_SIGNATURES = 64
 #: For one signature, in surroundings that go back and forth, such as an LSTM's state.
 MAX_PROGRAMS = 4
+_AS_THEY_ARE = Variable, int, float, str
+_DIFFERS = "did something else when recorded again, perhaps through a hidden random generator"
 
 
 @dataclass
@@ -40,14 +44,18 @@ class Entry:
     refusal: Refusal | None = None
     #: Whether the last recording was set aside as a first call's setting up.
     was_setting_up = False
-    last_used = 0
+    #: Whether the last two recordings differed, as they may if a library was setting up.
+    disagreed = False
+    #: Whether a derivative has been NaN, so that its programs carry a live mask.
+    is_careful = False
+    last_used = -1
 
 
 class Jit:
     """A compiled function, as :func:`jit` returns.
 
     Attributes:
-        fallback_reason: Why the latest call ran eagerly and later ones will too, or None.
+        fallback_reason: Why the latest call ran eagerly, other than to record, or None.
     """
 
     def __init__(self, f: Callable[..., Any], fuse: bool = False) -> None:
@@ -59,27 +67,33 @@ class Jit:
         self._latest: Compiled | None = None
         self._warned: set[str] = set()
         self._recording = threading.RLock()
+        self._budget = Budget()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
+        tree = args, kwargs
         if config.observers:
             # Whoever watches the engine should see it work. That includes an outer jit.
-            return self._eager(leaves, structure)
-        signature = Signature()
+            return self._eager(tree)
+        if self._budget.skips_call():
+            return self._eager(tree)
+        (leaves, structure), signature = flatten(tree, LONGEST), Signature()
         switches = config.enable_backprop, config.train, config.dtype, config.use_cudnn
         key = structure, switches, config.in_recomputing, signature.add(leaves, arrays_too=True)
         entry = self._cache.get(key) or self._new_entry(key, leaves)
-        entry.last_used = next(clock)
-        found = self._look_up(entry, signature)
-        if found is None and entry.refusal is None:
+        is_known, entry.last_used = entry.last_used >= 0, next(clock)
+        compiled, inputs = self._look_up(entry, signature)
+        if entry.refusal is None and (compiled is None or compiled.unconfirmed):
             with self._recording:
-                found = self._look_up(entry, signature)  # another thread may have been first
-                if found is None and entry.refusal is None:
-                    return self._record(entry, leaves, structure)
-        if found is None or found[0].reaches_older_graph(found[1]):
+                compiled, inputs = self._look_up(entry, signature)  # another thread may be first
+                if entry.refusal is None and (
+                    compiled.unconfirmed if compiled else self._may_record(is_known, inputs)
+                ):
+                    return self._record(entry, tree, compiled)
+        if compiled is not None and not compiled.reaches_older_graph(inputs):
+            return self._run(entry, compiled, inputs, tree)
+        if entry.refusal or compiled:
             self._fall_back(entry.refusal or Refusal(OLDER_GRAPH, None))
-            return self._eager(leaves, structure)
-        return self._run(*found, leaves, structure)
+        return self._eager(tree)
 
     def program(self, *, fuse: bool = False) -> Listing:
         """Return the steps that the latest call ran or recorded, as text.
@@ -91,11 +105,21 @@ class Jit:
             raise RuntimeError(f"There is no recorded program: {reason}.")
         return Listing(_fused(self._latest.recorded, True) if fuse else self._latest.program)
 
-    def _look_up(self, entry: Entry, signature: Signature) -> tuple[Compiled, list[Any]] | None:
+    def _look_up(self, entry: Entry, signature: Signature) -> tuple[Compiled | None, Any]:
+        """Return a program that holds with its inputs, or None with what has changed."""
+        changed = None
         for compiled in entry.programs:
-            if (inputs := compiled.guards.inputs(signature)) is not None:
+            if not isinstance(inputs := compiled.guards.inputs(signature), str):
                 return compiled, inputs
-        return None
+            changed = changed or inputs
+        return None, changed or "a shape, a number or an object among its arguments"
+
+    def _may_record(self, is_known: bool, changed: str) -> bool:
+        if self._budget.allows(is_known):
+            return True
+        reason = f"would be recorded again too often, since {changed} keeps changing"
+        self._fall_back(Refusal(reason, None), warn=self._budget.is_spent)
+        return False
 
     def _new_entry(self, key: Any, leaves: list[Any]) -> Entry:
         others = [x for x in leaves if not (isinstance(x, Variable) or is_array(x))]
@@ -104,41 +128,59 @@ class Jit:
                 del self._cache[min(self._cache, key=lambda key: self._cache[key].last_used)]
             return self._cache.setdefault(key, Entry(others))
 
-    def _record(self, entry: Entry, leaves: list[Any], structure: Structure) -> Any:
-        result, outcome = record(self._f, self._name, leaves, structure)
+    def _record(self, entry: Entry, tree: Any, first: Compiled | None) -> Any:
+        """A program is used once two recordings agree, which finds any hidden source of change."""
+        result, outcome = record(self._f, self._name, tree, entry.is_careful)
         self.fallback_reason = self._latest = None
+        if isinstance(outcome, Compiled) and outcome.met_nan:
+            entry.programs, entry.is_careful, self._latest = [], True, outcome
+            return result
+        if first is not None:
+            entry.programs = [other for other in entry.programs if other is not first]
+        if first is not None and isinstance(outcome, Compiled):
+            if outcome.unconfirmed.agrees(first.unconfirmed):
+                outcome.unconfirmed, entry.disagreed = None, False
+            elif entry.disagreed:
+                outcome = Refusal(_DIFFERS, None)
+            else:
+                entry.disagreed = True
         if isinstance(outcome, Compiled):
             if self._fuse:
                 outcome.optimize(_fused)
             entry.programs = [outcome, *entry.programs[: MAX_PROGRAMS - 1]]
             self._latest, entry.was_setting_up = outcome, False
         elif outcome.may_pass and not entry.was_setting_up:
-            entry.was_setting_up = True
+            entry.programs, entry.was_setting_up = [], True
         else:
             entry.programs, entry.refusal = [], outcome
             self._fall_back(outcome)
         return result
 
-    def _run(
-        self, compiled: Compiled, inputs: list[Any], leaves: list[Any], structure: Structure
-    ) -> Any:
+    def _run(self, entry: Entry, compiled: Compiled, inputs: list[Any], tree: Any) -> Any:
         self.fallback_reason, self._latest = None, compiled
+        self._budget.note_replay()
+        failure: str | None
+        noise = random.get_state() if compiled.draws else None
         try:
-            if config.debug:
-                with random.replaying(random.get_state()):
-                    result, effects = compiled.run(inputs)
-            else:
-                result, effects = compiled.run(inputs)
+            result, effects = compiled.run(inputs)
+        except FoundNan:
+            if not entry.is_careful:
+                entry.programs, entry.is_careful = [], True
+            failure = ""
         except Exception as error:
             # Nothing has changed yet, and eager mode will raise at the user's own line.
             failure = f"{type(error).__name__}: {error}"
         else:
-            if config.debug:
-                return self._agreed(result, self._eager(leaves, structure))
-            self._perform(compiled, effects)
-            return result
-        result = self._eager(leaves, structure)
-        if compiled.program is not compiled.recorded:  # so the fault is not the user's
+            if not config.debug:
+                self._perform(compiled, effects)
+                return result
+            failure = None
+        if noise is not None:
+            random.set_state(noise)
+        if failure is None:
+            return self._agreed(result, self._eager(tree))
+        result = self._eager(tree)
+        if failure and compiled.program is not compiled.recorded:  # so the fault is not the user's
             compiled.optimize(lambda program: program)
             caller = users_frame()[0]
             message = f"jit runs {self._name} without fusion, which failed with {failure}"
@@ -148,16 +190,18 @@ class Jit:
     def _perform(self, compiled: Compiled, effects: Any) -> None:
         compiled.perform(effects)
 
-    def _eager(self, leaves: list[Any], structure: Structure) -> Any:
-        args, kwargs = unflatten(structure, as_arguments(leaves))
-        return self._f(*args, **kwargs)
+    def _eager(self, tree: Any) -> Any:
+        args, kwargs = tree
+        if not kwargs and all(isinstance(x, _AS_THEY_ARE) for x in args):
+            return self._f(*args)
+        return Arguments(tree).call(self._f)
 
-    def _fall_back(self, refusal: Refusal) -> None:
+    def _fall_back(self, refusal: Refusal, warn: bool = True) -> None:
         caller = users_frame()[0]
         file, line = refusal.site or (caller.f_code.co_filename, caller.f_lineno)
         self._latest = None
         self.fallback_reason = f"{self._name} {refusal.reason} ({file}, line {line})"
-        if refusal.reason not in self._warned:
+        if warn and refusal.reason not in self._warned:
             self._warned.add(refusal.reason)
             self._warn(f"jit runs this function eagerly: {self.fallback_reason}.", file, line)
 
@@ -172,7 +216,7 @@ class Jit:
             raise RuntimeError(
                 f"The program of {self._name} is stale: its {wrong or 'result'} differs from "
                 "eager mode's. The function reads something that has changed, and that jit "
-                "cannot see, such as a file or the time. Pass that in as an argument."
+                "cannot see, such as a file. Pass that in as an argument."
             )
         return eager
 
@@ -233,7 +277,7 @@ def jit(f: Callable[..., Any], *, fuse: bool = False) -> Jit:
     reach it as constant Variables. It may use Links and Parameters, and may take gradients.
     Its results can be differentiated to any order. It works as a decorator, on methods too.
 
-    f's Python runs only to record: once or twice for each combination of shapes, dtypes,
+    f's Python runs only to record: two or three times for each combination of shapes, dtypes,
     plain values and ``config``, and again when something that it closes over has changed.
     If no program can replace it, as when it branches on a value, it runs eagerly and warns
     once. The result's ``fallback_reason`` says why, and its ``program()`` gives the steps.

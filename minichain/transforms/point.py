@@ -12,7 +12,7 @@ from minichain.functions.math.arithmetic import identity
 from minichain.functions.operands import floats
 from minichain.link import Link
 from minichain.parameter import Parameter
-from minichain.transforms.functional import in_order, with_params
+from minichain.transforms.functional import bypassed, in_order, with_params
 from minichain.transforms.stream import NeedsGraph, Stream
 
 
@@ -46,8 +46,14 @@ class Point:
                     "Compute with minichain.functions, and do not take .array inside f."
                 )
         ys = list(each(result))
-        self._warn_of_bypass(ys)
+        self._check_bypass(ys)
         return ys, result
+
+    def leads_out(self, ys: list[Variable]) -> bool:
+        """Whether f's results depend on any Variable that the caller could differentiate by."""
+        pairs = zip(self._originals, self.xs, strict=True)
+        own = {x.creator.inputs[0] for p, x in pairs if not p.requires_grad}
+        return any(leaf.requires_grad for leaf in reachable([y.node for y in ys])[1] - own)
 
     def like(self, values: Sequence[Any]) -> Any:
         """Shape one value for each input as x is shaped."""
@@ -58,18 +64,21 @@ class Point:
         is_link = isinstance(self._given, Link)
         return matching(tuple(in_order(self._given, v, "v")) if is_link else v, self.xs, "x")
 
-    def _warn_of_bypass(self, ys: list[Variable]) -> None:
+    def _check_bypass(self, ys: list[Variable]) -> None:
         """``hvp(lambda W: loss(model), model.W, v)`` is zero, which is rarely what was meant."""
-        pairs = [
-            (p, x)
-            for p, x in zip(self._originals, self.xs, strict=True)
-            if isinstance(p, Parameter)
-        ]
-        if not pairs:
+        is_link = isinstance(self._given, Link)
+        pairs = [*zip(self._originals, self.xs, strict=True)]
+        if not (pairs := [(p, x) for p, x in pairs if is_link or isinstance(p, Parameter)]):
             return
-        functions, _ = reachable([y.node for y in ys])
+        functions, _ = reachable([y.node for y in ys], self.start)
         used = {y.node for y in ys}.union(*(function.inputs for function in functions))
         used.update(*(o.used for o in config.observers if isinstance(o, Stream)))
+        for node in list(used) if is_link else ():  # a view that was taken earlier, such as W.T
+            while node.creator and node.creator._gives_views and node.creator.serial < self.start:
+                used.add(node := node.creator.inputs[0])
+        for path, p in self._given.namedparams() if is_link else ():
+            if p.node in used:
+                raise bypassed(path, "the derivative would leave that use out")
         reached = {p.node for p, x in pairs if x.node in used}
         for p, _ in pairs:
             if p.node in used and p.node not in reached:

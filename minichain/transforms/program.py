@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from minichain.backend.arrays import Array, Shape, describe
-from minichain.core.function_node import FunctionNode
+from minichain.backend.select import has_nan
+from minichain.core.function_node import Arrays, FunctionNode
 
 Slots: TypeAlias = tuple[int, ...]
 
 # What the engine writes on a node. Its other attributes are its settings.
 _GRAPH_ATTRIBUTES = {
     *("inputs", "outputs", "retained_inputs", "retained_outputs", "serial", "origin"),
-    *("site", "snapshots", "_watched", "_applied", "_inputs_to_retain", "_outputs_to_retain"),
+    *("site", "_watched", "_applied", "_inputs_to_retain", "_outputs_to_retain"),
 }
 
 
@@ -35,6 +36,19 @@ class Step(NamedTuple):
     errors: tuple[tuple[str, Any], ...] = ()
     #: The pass that it belongs to: 0 for forward, 1 for the first backward, and so on.
     order: int = 0
+
+
+class FoundNan(ArithmeticError):
+    """A pass needs a live mask, or a warning. Eager mode gives both."""
+
+
+class NoNans(FunctionNode, kind="other"):
+    """The step after a backward pass. It checks those results that the program computes anyway."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        if has_nan(*inputs):
+            raise FoundNan
+        return ()
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,6 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from minichain.backend.arrays import Array, on_gpu
+from minichain.backend.memory import same_bytes
+from minichain.backend.select import has_nan
+from minichain.checks.writes import frozen
 from minichain.core.config import config, using_config
 from minichain.core.function_node import FunctionNode, Gradients, Variables
 from minichain.core.observer import Observer
@@ -31,6 +34,8 @@ class Recorder(Observer):
 
     #: Whether this is all of a function, and not only a pass through a graph that exists.
     records_forward = False
+    #: Whether each pass is to carry a live mask from the start: see live_mask.py.
+    is_careful = False
 
     def __init__(self, arguments: Sequence[Variable]) -> None:
         self.steps: list[Step] = []
@@ -42,6 +47,8 @@ class Recorder(Observer):
         # Keyed by node, which holds no array: recording frees memory as eager mode does.
         self._slots: WeakKeyDictionary[VariableNode, int] = WeakKeyDictionary()
         self._constant_slots: dict[Any, int] = {}
+        #: The constants that were copied from arrays of the user's, by the ids of those.
+        self.copies: dict[int, Array] = {}
         self._errors = np.geterr()
         self.arguments = [self._new_slot(x) for x in arguments]
 
@@ -71,10 +78,14 @@ class Recorder(Observer):
     def slot(self, x: Variable) -> int:
         """Return the slot of x. If x does not vary, it becomes a constant here."""
         slot = self._find(x)
-        return self.constant(x._array) if slot is None else slot
+        return self.constant(x._array, x._exposed) if slot is None else slot
 
-    def constant(self, array: Array) -> int:
+    def constant(self, array: Array, is_exposed: bool = True) -> int:
         """Return the slot of a constant. Small equal ones share a slot, so steps can merge."""
+        if is_exposed:  # it may be a buffer that is about to be refilled
+            if (own := self.copies.get(id(array))) is None or not same_bytes(own, array):
+                own = self.copies[id(array)] = frozen(array)
+            array = own
         is_small = not on_gpu(array) and array.size <= 16
         key = (array.shape, array.dtype, array.tobytes()) if is_small else id(array)
         if key not in self._constant_slots:
@@ -117,8 +128,8 @@ class Recorder(Observer):
         if self.varies(source):
             self._slots.setdefault(x.node, self.slot(source))
 
-    def read(self, x: Variable, reader: Any = None) -> None:
-        """Code other than a node has taken x's array. ``reader`` is that code's frame."""
+    def read(self, x: Variable) -> None:
+        """Code other than a node has taken x's array."""
         if self.varies(x):
             self.refuse("reads the value of a Variable, or branches on it")
 
@@ -131,6 +142,13 @@ class Recorder(Observer):
 
     def differentiates(self, targets: set[VariableNode] | None) -> None:
         """A pass is about to start towards these nodes, or for None towards every leaf."""
+
+    def expect_no_nan(self, results: Sequence[Variable], is_final: bool) -> bool:
+        """A pass has ended. Say whether the program needs a live mask, even if this run does not.
+
+        The slopes are constants here, so if this run is finite, no later one meets 0 * inf.
+        """
+        return not is_final and has_nan(*(x._array - x._array for x in results))  # as inf - inf is
 
     def fetch(self, source: Callable[..., Array], *arguments: Any) -> Array:
         self.refuse("draws noise")
@@ -152,12 +170,15 @@ class Recorder(Observer):
             yield
 
     def _require_promise(self, function: FunctionNode) -> None:
-        if not function.replayable and self.objection is None:
-            name = type(function).__name__
-            self.objection = (
-                f"{name} has not declared that its backward does the same for every "
-                f"cotangent, as `class {name}(FunctionNode, replayable=True)` would"
-            )
+        if function._kind is None and not function._backward_is_pure:
+            self.refuse_node(function)
+
+    def refuse_node(self, function: FunctionNode) -> None:
+        name = function.label if hasattr(function, "function") else type(function).__name__
+        self.refuse(
+            f"uses {name}, which has not promised to be pure, "
+            f'as `class {name}(FunctionNode, kind="other")` would'
+        )
 
     def _changed_errors(self) -> tuple[tuple[str, Any], ...]:
         now = np.geterr()

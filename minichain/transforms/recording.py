@@ -4,15 +4,23 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from minichain.backend import random
-from minichain.backend.tree import Structure, flatten, unflatten
+from minichain.backend.tree import LONGEST, flatten, unflatten
+from minichain.checks.aliases import is_replaced
 from minichain.core.variable import Variable
-from minichain.functions.constants import ArrayArgument, TracedArray
+from minichain.functions.constants import TracedArray
 from minichain.functions.repeating import interruptible
+from minichain.tracing.changes import Changes
+from minichain.tracing.fingerprint import BYTE, Fingerprint
+from minichain.tracing.signature import Signature, is_array, is_plain
+from minichain.tracing.trace import Trace
+from minichain.transforms.arguments import Arguments
 from minichain.transforms.compiled import Compiled
 from minichain.transforms.function_recorder import FunctionRecorder
-from minichain.transforms.guards import Guards
-from minichain.transforms.signature import Signature, is_array, is_plain
-from minichain.transforms.surroundings import Surroundings, leaves_of
+from minichain.transforms.program import NoNans
+
+# In microseconds: the longest check that any program is worth, what a check may always take,
+# and about what a program saves on each operation.
+_LONGEST_CHECK, _FREE, _SAVED = 50_000, 50, 5
 
 
 class Refusal(NamedTuple):
@@ -26,75 +34,79 @@ class Refusal(NamedTuple):
     may_pass: bool = False
 
 
-def as_arguments(leaves: list[Any]) -> list[Any]:
-    """Wrap the arrays among a call's leaves. One that is given twice stays one object."""
-    wrapped = {id(x): ArrayArgument(x) for x in leaves if is_array(x)}
-    return [wrapped.get(id(x), x) for x in leaves]
-
-
 @interruptible
 def record(
-    f: Callable[..., Any], name: str, leaves: list[Any], structure: Structure
+    f: Callable[..., Any], name: str, tree: Any, is_careful: bool
 ) -> tuple[Any, Compiled | Refusal]:
     """Call f, and return its result with the program for later calls."""
-    leaves, arguments = as_arguments(leaves), Signature()
-    arguments.add(leaves, arrays_too=False)
-    around = Surroundings(f, leaves)
-    guards, everything = Guards(around), arguments.copy()
-    everything.add(guards.variables(), arrays_too=False)
+    given, arguments = Arguments(tree), Signature()
+    arguments.add(leaves := flatten(given.tree, LONGEST)[0], arrays_too=False)
+    fingerprint = Fingerprint(f, leaves, _LONGEST_CHECK)
+    if fingerprint.obstacle:
+        reason, place = fingerprint.obstacle
+        return given.call(f), Refusal(reason, fingerprint.site(place))
+    changes, everything = Changes(fingerprint), arguments.copy()
+    everything.add(flatten(changes.before)[0], arrays_too=False)
+    usable = [x for x in everything.inputs if not is_replaced(x)]
 
-    args, kwargs = unflatten(structure, leaves)
-    with random.Watch() as watch, FunctionRecorder(everything.inputs, guards.watches) as recorder:
-        result = f(*args, **kwargs)
+    with random.Watch() as watch, FunctionRecorder(everything.inputs, is_careful) as recorder:
+        result = given.call(f)
     recorder.stop()
 
     for _, (target, *_) in recorder.effects:
-        if not any(target is constant for constant in recorder.constants.values()):
-            guards.release_array(target, around)
-    changes = list(guards.changes())
-    effects = [*recorder.effects, *(write for _, write in changes if write)]
+        if id(target) not in recorder.copies:
+            fingerprint.release(target)
+    changes.find()
+    effects = [*recorder.effects, *((store.put, (store.new,)) for store in changes.stores)]
     returned, shape = flatten(result)
-    for x in flatten((returned, [values for _, values in effects]))[0]:
+    left = flatten((returned, [values for _, values in effects]))[0]
+    for x in left:
         recorder.varies(x)  # which refuses a Variable from nowhere
     plain_result = unflatten(shape, [x._array if type(x) is TracedArray else x for x in returned])
 
-    for reason, cause, may_pass in _objections(around, recorder, watch, changes, returned):
-        uses = around.uses.get(cause, ())
-        site = next(((use.file, use.line) for use in uses), None) if cause else recorder.site
+    def objections() -> Iterator[tuple[str, str | None, bool]]:
+        """Yield each reason, with the name in the user's code that is its cause."""
+        if recorder.objection is not None:
+            yield recorder.objection, None, False
+        if watch.noticed:
+            yield "draws from np.random itself", fingerprint.np_random or "random", False
+        if given.changed:
+            yield "changes a list or a dict that it is given", "", False
+        if any(map(is_replaced, usable)):
+            yield "uses += or the like on a Variable that it did not make", "", False
+        if changes.other:
+            yield f"changes `{changes.other}`", changes.other, True
+        for x in returned:
+            is_simple = is_plain(x) or is_array(x) or isinstance(x, Variable | type)
+            if not is_simple and id(x) not in fingerprint.found:
+                yield f"returns a {type(x).__name__}, which jit cannot build again", "", False
+        # Eager mode has to go through the arrays that it computes with, too.
+        read = sum(array.nbytes for array in recorder.copies.values())
+        if sum(fingerprint.costs.values()) > _FREE + _SAVED * recorder.count + 4 * BYTE * read:
+            yield *fingerprint.too_costly(), False
+
+    for reason, cause, may_pass in objections():
+        site = recorder.site if cause is None else fingerprint.site(cause)
         return plain_result, Refusal(reason, site, may_pass or recorder.initialized)
-    return plain_result, Compiled(name, recorder, guards, arguments, result, effects)
+    trace = _trace(recorder, shape, returned, left[len(returned) :])
+    compiled = Compiled(name, recorder, fingerprint, changes.before, arguments, result, effects)
+    compiled.unconfirmed, compiled.met_nan = trace, recorder.met_nan
+    return plain_result, compiled
 
 
-def _objections(
-    around: Surroundings,
-    recorder: FunctionRecorder,
-    watch: random.Watch,
-    changes: list[tuple[str, Any]],
-    returned: list[Any],
-) -> Iterator[tuple[str, str, bool]]:
-    """Yield each reason, with the name in the user's code that is its cause."""
-    if recorder.objection is not None:
-        yield recorder.objection, "", False
-    if watch.noticed:
-        yield "draws from np.random itself", around.name_of_np_random, False
-    for stream in around.streams:
-        if stream.get() != stream.value:
-            yield f"draws from the generator `{stream.name}`", stream.name, False
-    for name in "default_rng", "RandomState":
-        if any(use.purpose == "call" for use in around.uses.get(name, ())):
-            yield "draws from an unseeded generator", name, False
-    for name in around.iterators:
-        if "next" in around.uses and not around.is_only(name, "discard"):
-            yield f"takes values from the iterator `{name}`", name, False
-    for name, write in changes:
-        if write is None:
-            yield f"changes `{name}`" if name.isidentifier() else f"changes {name}", name, True
-    for place in *around.fixed, *around.state:
-        if around.is_only(place.name, "tally"):
-            for x in leaves_of(place.get())[0]:
-                if isinstance(x, Variable) and recorder.computed(x):
-                    yield f"collects Variables in `{place.name}`", place.name, False
-    for x in returned:
-        is_simple = is_plain(x) or is_array(x) or isinstance(x, Variable | type)
-        if not is_simple and id(x) not in around.found:
-            yield f"returns a {type(x).__name__}, which jit cannot build again", "", False
+def _trace(recorder: FunctionRecorder, shape: Any, returned: list[Any], stored: list[Any]) -> Trace:
+    """Which equal constants share a slot is a matter of chance, so they go in by value."""
+    ends = [
+        recorder.slot(x) for x in (*returned, *stored) if getattr(x, "_array", None) is not None
+    ]
+    ends += [recorder.constant(x) for x in returned if is_array(x)]
+    constants = recorder.constants
+    numbers = {
+        s: i for i, s in enumerate(s for s in range(len(recorder.types)) if s not in constants)
+    }
+    steps = [step for step in recorder.steps if type(step.function) is not NoNans]
+    reads = [*(slot for step in steps for slot in step.reads), *ends]
+    others = [x for x in (*returned, *stored) if not is_array(x)]
+    values = shape, others, [constants[slot] for slot in reads if slot in constants]
+    marked = ((step.function, *map(numbers.get, step.reads), step.errors) for step in steps)
+    return Trace(marked, (values, [*map(numbers.get, ends)]))

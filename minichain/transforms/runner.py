@@ -5,6 +5,7 @@ Slots become local variables, so nothing is left between two array calls but a `
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias
 
@@ -14,13 +15,17 @@ from minichain.backend.arrays import Array
 from minichain.backend.memory import memory_id
 from minichain.core.config import no_backprop_mode
 from minichain.core.function_node import FunctionNode
-from minichain.core.variable import Variable, as_variable, variable_at
+from minichain.core.variable import Variable, variable_at
+from minichain.functions.constants import private
 from minichain.functions.math.arithmetic import Add
 from minichain.transforms.buffers import Buffers, Places, add_onto
 from minichain.transforms.program import Program, Step, unapplied
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 Filler: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
+
+# Python needs kilobytes to compile each line, so a long program is written in pieces.
+_PIECE = 500
 
 
 def runner(program: Program) -> Runner:
@@ -49,21 +54,40 @@ def filler(program: Program) -> Filler:
 def _written_out(program: Program, places: Places, last: list[str]) -> Any:
     names: dict[str, Any] = {f"s{slot}": array for slot, array in program.constants.items()}
     names.update(asarray=np.asarray, errstate=np.errstate, add=np.add, add_onto=add_onto)
-    lines = ["def run(arguments, out=None):", f"    [{_listed(program.arguments)}] = arguments"]
     buffers, returned = Buffers(program, places), [y for y in program.results if y not in places]
-    steps = zip(program.steps, replace(program, results=returned).last_uses(), strict=True)
-    for errors, group in groupby(steps, key=lambda item: item[0].errors):
-        indent = "    " * (2 if errors else 1)
-        lines += [f"    with errstate(**{dict(errors)}):"] * bool(errors)
-        for step, frees in group:
-            own = _lines(program, step, buffers, names)
-            # NumPy skips this copy if the step has computed its result right there.
-            own += [f"{place}[...] = s{slot}" for slot in frees for place in places.get(slot, ())]
-            own += [f"del {_listed(frees)}"] * bool(frees)
-            lines += [indent + line for line in own]
-    lines += [f"    {line}" for line in last]
-    exec(compile("\n".join(lines), "<minichain program>", "exec"), names)
+    steps = [*zip(program.steps, replace(program, results=returned).last_uses(), strict=True)]
+    lines = [f"[{_listed(program.arguments)}] = arguments"]
+    alive, pieces = set(program.arguments), []
+    for start in range(0, len(steps), _PIECE):
+        if start:  # the piece before hands on what is still needed
+            pieces.append(_compiled([*lines, f"return [{_listed(alive)}]"], names))
+            lines = [f"[{_listed(alive)}] = arguments", "arguments.clear()"]
+        for errors, group in groupby(steps[start : start + _PIECE], lambda item: item[0].errors):
+            lines += [f"with errstate(**{dict(errors)}):"] * bool(errors)
+            for step, frees in group:
+                own = _lines(program, step, buffers, names)
+                # NumPy skips this copy if the step has computed its result right there.
+                own += [
+                    f"{place}[...] = s{slot}" for slot in frees for place in places.get(slot, ())
+                ]
+                own += [f"del {_listed(frees)}"] * bool(frees)
+                lines += ["    " * bool(errors) + line for line in own]
+                alive.update(step.writes)
+                alive.difference_update(frees)
+    pieces.append(_compiled([*lines, *last], names))
+    return pieces[0] if len(pieces) == 1 else partial(_in_turn, pieces)
+
+
+def _compiled(lines: list[str], names: dict[str, Any]) -> Any:
+    source = "\n    ".join(["def run(arguments, out=None):", *lines])
+    exec(compile(source, "<minichain program>", "exec"), names)
     return names.pop("run")
+
+
+def _in_turn(pieces: list[Any], arrays: Any, out: Any = None) -> Any:
+    for piece in pieces:
+        arrays = piece(arrays, out)
+    return arrays
 
 
 def _lines(program: Program, step: Step, buffers: Buffers, names: dict[str, Any]) -> list[str]:
@@ -112,7 +136,7 @@ def own(x: Variable, taken: set[int]) -> Variable:
 
 def apply_steps(program: Program, arguments: Sequence[Variable]) -> list[Any]:
     """Run a program through the engine, so that whoever watches sees each step."""
-    slots = {slot: as_variable(array) for slot, array in program.constants.items()}
+    slots = {slot: private(array) for slot, array in program.constants.items()}
     slots.update(zip(program.arguments, arguments, strict=True))
     for step, frees in zip(program.steps, program.last_uses(), strict=True):
         with no_backprop_mode(), np.errstate(**dict(step.errors)):

@@ -8,7 +8,7 @@ from that graph's coefficients of degree k - 1. Those are found in the same way,
 from collections.abc import Sequence
 from typing import Any
 
-from minichain.checks.backward import report_severed
+from minichain.checks.backward import refuse_severed
 from minichain.checks.frames import is_ours
 from minichain.core.backprop import reachable
 from minichain.core.config import config, force_backprop_mode
@@ -18,7 +18,7 @@ from minichain.functions.array.cast import cast
 from minichain.functions.linalg.norm import Length
 from minichain.functions.math.arithmetic import identity
 from minichain.transforms import tangents
-from minichain.transforms.masked_roots import MaskedRoots, zero_at_rest
+from minichain.transforms.live_mask import with_live_mask
 from minichain.transforms.program import unapplied
 from minichain.transforms.simplify import settings_of
 from minichain.transforms.tangents import Terms, total
@@ -72,12 +72,28 @@ class SlopeOfPower(Series):
         return self.known[k - 1]
 
 
+def coefficients(
+    rates: dict[VariableNode, Variable], roots: Sequence[VariableNode], start: int, order: int
+) -> list[Terms]:
+    """Return :meth:`Expansion.expand`'s result, with masked infinities left out."""
+
+    def run(seeds: list[Variable]) -> dict[Any, Variable]:
+        found = Expansion(dict(zip(rates, seeds, strict=True))).expand(roots, start, order)
+        numbered = ((i, k, x) for i, terms in enumerate(found) for k, x in enumerate(terms))
+        return {(i, k): x for i, k, x in numbered if x is not None}
+
+    seeds, is_inner = [*rates.values()], config.in_pass
+    with tangents.forward_mode():
+        table = run(seeds) if is_inner else with_live_mask(run, seeds, roots)
+    return [[table.get((i, k)) for k in range(order)] for i in range(len(roots))]
+
+
 class Expansion:
     """The series of everything that depends on some nodes, which move at given rates."""
 
     def __init__(self, rates: dict[VariableNode, Variable]) -> None:
         self.series = {node: Series([rate]) for node, rate in rates.items()}
-        self._rates, self._xp = rates, next(iter(rates.values())).xp
+        self._xp = next(iter(rates.values())).xp
         self._rules: dict[Any, Rule] = {}
         self._ones: dict[Any, Variable] = {}
 
@@ -87,20 +103,12 @@ class Expansion:
         Only the functions with a serial number above ``start`` are followed.
         """
         functions, leaves = reachable(roots, start)
-        moves = not leaves.isdisjoint(self.series)
-        report_severed(leaves, start, nothing_else=not moves)
-        with tangents.forward_mode():
-            masked = MaskedRoots(functions, self._rates)
-            for function in functions:
-                if rule := self.rule_of(function):
-                    rule.still = masked.still(function)
-                    rule.extend(order)
-            found: Any = [
-                [self.series.get(y, Series())[k] for k in range(1, order + 1)] for y in roots
-            ]
-            for guard in {f._guard for f in functions if config.enable_backprop and f._guard}:
-                found = [[x if x is None else guard(x) for x in terms] for terms in found]
-        return found
+        refuse_severed(leaves, start)
+        for function in functions:
+            if rule := self.rule_of(function):
+                config.origin = config.origin._replace(label=function.label, site=function.site)
+                rule.extend(order)
+        return [[self.series.get(y, Series())[k] for k in range(1, order + 1)] for y in roots]
 
     def rule_of(self, function: FunctionNode) -> "Rule | None":
         """Give a function's outputs their series, if any of its inputs moves."""
@@ -135,8 +143,6 @@ class Rule:
         self, expansion: Expansion, function: FunctionNode, inputs: list[Any], nodes: list[Any]
     ) -> None:
         self.outputs = [Series() for _ in nodes]
-        #: By input, where an infinite slope does not count: see masked_roots.py.
-        self.still: dict[int, Any] = {}
         self._expansion, self._function, self._inputs = expansion, function, inputs
         self._nodes, self._kind = nodes, tangents.usable_kind(function)
         # The values of the graph that backward builds, and the rules of its functions.
@@ -147,13 +153,13 @@ class Rule:
         for k in range(len(self.outputs[0].known) + 1, order + 1):
             for series, y in zip(self.outputs, self._coefficients(k), strict=True):
                 if y is not None and isinstance(self._function, Length):
-                    y = zero_at_rest(self._function, y, (self._inputs[0][j + 1] for j in range(k)))
+                    y = self._function.at_rest(y, [self._inputs[0][j + 1] for j in range(k)])
                 series.known.append(y)
 
     def _coefficients(self, k: int) -> Terms:
         function, xs = self._function, self._inputs
         if k == 1 or self._kind == "linear":
-            return tangents.tangents(function, [x and x[k] for x in xs], self.still)
+            return tangents.tangents(function, [x and x[k] for x in xs])
         if self._kind == "multilinear":
             return tangents.cauchy_product(function, lambda i, j: xs[i] and xs[i][j], k)
         if self._slopes is None:
@@ -172,15 +178,14 @@ class Rule:
             if self._kind == "elementwise":
                 start, ones = next(clock), expansion.ones_like(self._nodes[0])
                 slopes: Terms = [
-                    x and tangents.diagonal(function, i, ones, self.still.get(i))
-                    for i, x in enumerate(self._inputs)
+                    x and tangents.diagonal(function, i, ones) for i, x in enumerate(self._inputs)
                 ]
             else:
                 moves = [x and self._rate_of(x, i) for i, x in enumerate(self._inputs)]
                 start, slopes = next(clock), tangents.transposed_backward(function, moves)
         roots = [y.node for y in slopes if y is not None]
         n = getattr(function, "_last_power", 0) if is_ours(function) else 0
-        if n < 0 and (d := slopes[-1]) is not None and not self.still:
+        if n < 0 and (d := slopes[-1]) is not None:
             x0, x = tangents.retained(function, len(slopes) - 1), self._inputs[-1]
             expansion.series[roots.pop()] = SlopeOfPower(d, x0, x, self.outputs[0], n)
         graph = reachable(roots, start)[0]
@@ -201,8 +206,7 @@ class Rule:
             return None
         if d.node not in self._expansion.series:
             # The slope does not move. Backward itself is then the rule, and keeps its masks exact.
-            still = self.still.get(index)
-            return None if x[k] is None else tangents.diagonal(self._function, index, x[k], still)
+            return None if x[k] is None else tangents.diagonal(self._function, index, x[k])
         pairs = ((x.slope(j), self._coefficient_of(d, k - 1 - j)) for j in range(k))
         y = total(cast(a, d.dtype) * b for a, b in pairs if a is not None and b is not None)
         return None if y is None else y / k

@@ -6,8 +6,8 @@ from typing import Any
 from minichain.backend.tree import flatten
 from minichain.checks.frames import is_ours
 from minichain.core.function_node import FunctionNode
-from minichain.transforms.program import Program, Step
-from minichain.transforms.signature import identity_of
+from minichain.tracing.signature import identity_of
+from minichain.transforms.program import NoNans, Program, Step
 
 
 def simplified(program: Program) -> Program:
@@ -18,7 +18,10 @@ def without_dead_steps(program: Program) -> Program:
     """Drop what no result needs, such as each weight's first gradient in a Hessian product."""
     needed, steps = set(program.results), []
     for step in reversed(program.steps):
-        if not needed.isdisjoint(step.writes) or _may_raise(step.function):
+        if type(step.function) is NoNans:
+            if reads := tuple(slot for slot in step.reads if slot in needed):
+                steps.append(step._replace(reads=reads))
+        elif not needed.isdisjoint(step.writes) or _may_raise(step.function):
             steps.append(step)
             needed.update(step.reads)
     needed.difference_update(program.arguments)

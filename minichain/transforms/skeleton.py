@@ -8,16 +8,17 @@ That is rarely needed. One node stands in for it, and its backward pass is a pro
 import copy
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from minichain.backend.arrays import Array, Shape
 from minichain.backend.memory import memory_id
-from minichain.checks.writes import watch_array, watch_gradient
+from minichain.checks.writes import frozen
 from minichain.core.backprop import backpropagate, reachable
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables, clock
 from minichain.core.variable import Variable, VariableNode, as_variable, gone, variable_at
+from minichain.functions.constants import private
 from minichain.transforms.program import Program, unapplied
 from minichain.transforms.recorder import Recorder
 from minichain.transforms.runner import Runner, apply_steps, runner
@@ -30,17 +31,16 @@ class Blank(NamedTuple):
     dtype: Any
     requires_grad: bool
     name: str | None
-    borrowed: bool
     severed: bool
 
     @classmethod
     def of(cls, node: VariableNode) -> "Blank":
         severed = node.severed_at is not None
-        return cls(node.shape, node.dtype, node.requires_grad, node.name, node.borrowed, severed)
+        return cls(node.shape, node.dtype, node.requires_grad, node.name, severed)
 
     def node(self, creator: FunctionNode | None = None) -> VariableNode:
         node = object.__new__(VariableNode)
-        node.shape, node.dtype, node.requires_grad, node.name, node.borrowed, severed = self
+        node.shape, node.dtype, node.requires_grad, node.name, severed = self
         node.creator, node.variable = creator, gone
         node.severed_at = next(clock) if severed else None
         return node
@@ -64,7 +64,6 @@ class Stage:
         self.outputs: list[int] = []
         #: For each node whose array is retained, the slot that holds it.
         self.saved: dict[int, int] = {}
-        self.guard: Any = None
         #: What is done to a backward pass's program before it runs.
         self.optimized: Callable[[Program], Program] = lambda program: program
         #: Recorded backward passes, or None where a pass cannot be recorded.
@@ -75,19 +74,21 @@ class Stage:
     ) -> list[Variable | None]:
         """Make the graph again, and send gradients through it from its outputs to its inputs."""
         start = next(clock)
-        nodes = self._rebuild(inputs, dict(zip(self.saved, saved, strict=True)))
+        nodes = self.rebuild(inputs, saved, clock)
         seeds = [(nodes[n], gy) for n, gy in zip(self.outputs, gys, strict=True) if gy is not None]
         targets = [inputs[i] for i in indexes]
         gradients = backpropagate(seeds, set(targets), config.enable_backprop, newer_than=start)
         return [gradients.pop(node, None) for node in targets]  # once, for a repeated input
 
-    def _rebuild(
-        self, inputs: Sequence[VariableNode], saved: dict[int, Variable]
+    def rebuild(
+        self, inputs: Sequence[VariableNode], values: Variables, serials: Iterator[Any]
     ) -> dict[int, VariableNode]:
+        """Make the graph from its inputs and its retained values, and return the nodes."""
         nodes = dict(zip(self.inputs, inputs, strict=False))
+        saved = dict(zip(self.saved, values, strict=True))
         for template, reads, writes in self.joints:
             function = copy.copy(template)
-            function.serial = next(clock)
+            function.serial = next(serials)
             nodes.update((n, self.blanks[n].node()) for n in reads if n not in nodes)
             nodes.update((n, self.blanks[n].node(function)) for n in writes if n is not None)
             function.inputs = tuple(nodes[n] for n in reads)
@@ -148,10 +149,6 @@ class Skeleton:
         for level, stage in stages.items():
             stage.outputs = sorted(n for n in ends if level_of.get(n) == level)
         self.results = [self.numbers[node] for node in results]
-        #: The results that are gradients with a graph.
-        self.gradients = {
-            self.numbers[n] for n in results if n.borrowed and n.creator and n.creator.origin
-        }
         del self.numbers  # which would keep the recorded graph alive
 
     def _number(self, node: VariableNode) -> int:
@@ -179,7 +176,6 @@ class Skeleton:
             setattr(template, name, getattr(function, name))
         template.retained_inputs = dict.fromkeys(function.retained_inputs)
         template.retained_outputs = dict.fromkeys(function.retained_outputs)
-        stage.guard = stage.guard or function._guard
         stage.joints.append(Joint(template, reads, writes))  # type: ignore[arg-type]
         return stage.joints[-1]
 
@@ -192,24 +188,22 @@ class Skeleton:
         inputs: Sequence[Any],
         results: Sequence[Variable],
         saved: Sequence[Array],
-        users: set[int],
+        exposed: set[int],
     ) -> None:
         """Put the results of one call in the graph, behind a node for each stage.
 
-        ``users`` has the :func:`memory_id` of each array that the caller may write into.
+        ``exposed`` has the :func:`memory_id` of each array that the caller may write into.
         """
         nodes = {number: self.blanks[number].node() for number in self.leaves}
         for position, number in self.sources:
             nodes[number] = inputs[position].node
+        if exposed and config.check_writes:
+            saved = [frozen(array) if memory_id(array) in exposed else array for array in saved]
         for stage in self.stages:
             call = Call(name, stage, tuple(saved[: len(stage.saved)]))
             saved = saved[len(stage.saved) :]
             call.serial, call.inputs = next(clock), tuple([nodes[n] for n in stage.inputs])
             call.outputs = []
-            if config.check_writes:
-                for number, array in zip(stage.saved, call.saved, strict=True):
-                    if self.blanks[number].borrowed and memory_id(array) in users:
-                        watch_array(call, "an array that it was given", array)
             for number in stage.outputs:
                 nodes[number] = self.blanks[number].node(call)
                 call.outputs.append(weakref.ref(nodes[number]))
@@ -217,20 +211,34 @@ class Skeleton:
             y._node = node = nodes[number]
             if node.variable is gone:
                 node.variable = weakref.ref(y)
-            if number in self.gradients and config.check_writes:
-                watch_gradient(y)
 
 
-class Call(FunctionNode, replayable=True):
+class Call(FunctionNode):
     """Stands in for one stage of the graph that a compiled function would have built."""
 
+    _backward_is_pure = True
+
     def __init__(self, name: str, stage: Stage, saved: Arrays) -> None:
-        self.name, self.saved, self._guard = name, saved, stage.guard
+        self.name, self.saved = name, saved
         self._stage = lambda: stage  # callable, so that a search for held arrays passes it by
 
     @property
     def label(self) -> str:
         return f"jit({self.name})"
+
+    def unfold(self) -> None:
+        """Put the graph itself in this node's place, so that one result can be cut from it."""
+        stage = self._stage()
+        if len(stage.outputs) < 2:
+            return
+        # Between this node's serial number and the next, which keeps the graph's order.
+        serials = (self.serial + i / len(stage.joints) for i in range(len(stage.joints)))
+        nodes = stage.rebuild(self.inputs, tuple(map(private, self.saved)), serials)
+        for number, reference in zip(stage.outputs, self.outputs, strict=True):
+            if (node := reference()) is not None:
+                node.creator = function = nodes[number].creator
+                is_new = [other() is nodes[number] for other in function.outputs]
+                function.outputs[is_new.index(True)] = reference
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         stage, key = self._stage(), (indexes, *[gy is None for gy in grad_outputs])
@@ -239,7 +247,7 @@ class Call(FunctionNode, replayable=True):
             run, constants = pullback
             arrays = run([*self.saved, *[gy._array for gy in grad_outputs if gy is not None]])
             return [_gradient(gx, constants) for gx in arrays]
-        saved = tuple(map(as_variable, self.saved))
+        saved = tuple(map(private, self.saved))
         if wants_graph or key in stage.pullbacks:
             return stage.pull_back(self.inputs, saved, indexes, grad_outputs)
 
@@ -259,7 +267,9 @@ class Call(FunctionNode, replayable=True):
 def _gradient(array: Array, constants: set[int]) -> Variable | None:
     if array is None:
         return None
-    return Variable(array.copy() if memory_id(array) in constants else array)
+    gradient = Variable(array.copy() if memory_id(array) in constants else array)
+    gradient._exposed = False
+    return gradient
 
 
 class Recompute(FunctionNode, kind="other"):
@@ -268,7 +278,6 @@ class Recompute(FunctionNode, kind="other"):
     def __init__(self, results: Program, saved: Program, stage: Stage) -> None:
         run = runner(results)
         self._parts = lambda: (run, saved, stage)
-        self._guard = stage.guard
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs(range(len(inputs)))

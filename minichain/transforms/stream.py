@@ -9,7 +9,6 @@ from minichain.core.function_node import FunctionNode, Variables
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable, VariableNode
 from minichain.functions.unchain import unchain_node
-from minichain.transforms.masked_roots import is_steep
 from minichain.transforms.tangents import forward_mode, tangents
 
 
@@ -39,11 +38,9 @@ class Stream(Unfolded):
         self.used.update(function.inputs)
         moves = [self.tangents.get(x.node) for x in inputs]
         with using_config("observers", ()), no_backprop_mode(), forward_mode():
-            found = tangents(function, moves, {})
+            found = tangents(function, moves)
         for y, tangent in zip(outputs, found, strict=True):
             if tangent is not None and y.dtype.kind == "f":
-                if is_steep(function) and (tangent._array != tangent._array).any():
-                    raise NeedsGraph  # to find out whether that 0 * inf is masked
                 self.tangents[y.node] = tangent
             unchain_node(y.node)
 

@@ -5,43 +5,40 @@ No node has a rule for this. Its kind says how to get one from ``forward`` or ``
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import get_array_module
 from minichain.checks.backward import checked_backward
-from minichain.core.backprop import backpropagate
-from minichain.core.config import config, force_backprop_mode, using_config
+from minichain.core.backprop import InPass, backpropagate
+from minichain.core.config import config, force_backprop_mode
 from minichain.core.function_node import FunctionNode, Gradients, Origin, clock
 from minichain.core.variable import Variable, VariableNode, as_variable, variable_at
 from minichain.functions.array.broadcast import broadcast_to
 from minichain.functions.array.cast import cast
-from minichain.functions.array.where import where
 from minichain.functions.linalg.ties import Spectral
-from minichain.functions.math.exact_zero import ZeroWins
+from minichain.functions.math.piecewise import Step
 from minichain.transforms.program import unapplied
 
 #: Something for each input or output of a node. None stands for zeros.
 Terms = Sequence[Variable | None]
 
 
-@contextmanager
-def forward_mode() -> Iterator[None]:
+def forward_mode() -> AbstractContextManager[None]:
     """As in a backward pass, an infinity or a NaN may yet be masked, so nobody must complain."""
     origin = config.origin or Origin("forward mode", -1, FunctionNode.site, 1)
-    with using_config("origin", origin), np.errstate(divide="ignore", invalid="ignore"):
-        yield
+    return InPass(origin, config.enable_backprop)
 
 
-def tangents(function: FunctionNode, moves: Terms, still: Mapping[int, Array]) -> Terms:
-    """Return the Jacobian of a node in a graph times ``moves``. For ``still``, see below."""
+def tangents(function: FunctionNode, moves: Terms) -> Terms:
+    """Return the Jacobian of a node in a graph times ``moves``."""
     kind = usable_kind(function)
-    if all(move is None for move in moves):
+    if isinstance(function, Step) or all(move is None for move in moves):
         return [None] * len(function.outputs)
     if kind == "linear":
         return linear(function, moves)
@@ -50,7 +47,7 @@ def tangents(function: FunctionNode, moves: Terms, still: Mapping[int, Array]) -
     if kind == "elementwise":
         # The Jacobian is diagonal, so it is its own transpose, and backward is the rule.
         moving = [(i, move) for i, move in enumerate(moves) if move is not None]
-        return [total(diagonal(function, i, move, still.get(i)) for i, move in moving)]
+        return [total(diagonal(function, i, move) for i, move in moving)]
     if isinstance(function, Spectral):
         function.before_forward_mode()
     return transposed_backward(function, moves)
@@ -62,7 +59,7 @@ def usable_kind(function: FunctionNode) -> str:
     if kind == "linear":
         needed = [i for i, x in enumerate(function.inputs) if x.dtype.kind != "f"]
     else:
-        needed = list(range(_n_factors(function) * (kind == "multilinear")))
+        needed = list(range(n_factors(function, len(function.inputs)) * (kind == "multilinear")))
     is_usable = all(i in kept for i in needed)
     return kind if is_usable and (kind != "elementwise" or len(function.outputs) == 1) else "other"
 
@@ -85,7 +82,7 @@ def cauchy_product(
 
     ``coefficient(i, j)`` is that of degree j > 0 of input i. For k = 1 this is the product rule.
     """
-    n = _n_factors(function)
+    n = n_factors(function, len(function.inputs))
     series = [
         {0: retained(function, i)}
         | {j: x for j in range(1, k + 1) if (x := coefficient(i, j)) is not None}
@@ -104,20 +101,13 @@ def cauchy_product(
     return [total(terms) for terms in zip(*results, strict=True)] or [None] * len(function.outputs)
 
 
-def diagonal(
-    function: FunctionNode, index: int, move: Variable, still: Array = None
-) -> Variable | None:
-    """Multiply by an elementwise node's slope in one input, at the shape of its output.
-
-    ``still`` marks where that slope is infinite but must not count: see masked_roots.py.
-    """
+def diagonal(function: FunctionNode, index: int, move: Variable) -> Variable | None:
+    """Multiply by an elementwise node's slope in one input, at the shape of its output."""
     output: Any = function.outputs[0]()
-    if still is not None:
-        function = _at_one(function, 1 - index if isinstance(function, ZeroWins) else 0, still)
     if any(x.shape != output.shape for x in function.inputs):
         function = _broadcast_first(function, output.shape)
     gy = cast(broadcast_to(move, output.shape), output.dtype)
-    slope = checked_backward(function, (index,), (gy,), config.enable_backprop)[index]
+    slope = checked_backward(function, (index,), (gy,), config.enable_backprop and clock)[index]
     return None if slope is None else cast(slope, output.dtype)
 
 
@@ -130,7 +120,7 @@ def transposed_backward(function: FunctionNode, moves: Terms) -> Terms:
     ]
     indexes = tuple(i for i, move in enumerate(moves) if move is not None)
     with force_backprop_mode():
-        pulled: Gradients = checked_backward(function, indexes, tuple(us), True)
+        pulled: Gradients = checked_backward(function, indexes, tuple(us), clock)
     seeds: Any = [(gx.node, moves[i]) for i in indexes if (gx := pulled[i]) is not None]
     targets = {u.node for u in us if u is not None}
     found = backpropagate(seeds, targets, record, newer_than=start)
@@ -151,22 +141,9 @@ def filled(value: float, like: VariableNode | Variable, xp: Any) -> Variable:
     return as_variable(xp.broadcast_to(xp.full((), value, like.dtype), like.shape))
 
 
-def _n_factors(function: FunctionNode) -> int:
-    return getattr(function, "_n_factors", len(function.inputs))
-
-
-def _at_one(root: FunctionNode, index: int, where_still: Array) -> FunctionNode:
-    """Return a node as if one input had been 1 in some places, so that its slope is finite."""
-    twin: Any = copy.copy(root)
-    with force_backprop_mode():
-        if root.retained_inputs:
-            x = where(where_still, 1, retained(root, index))
-            twin.inputs = (*root.inputs[:index], x.node, *root.inputs[index + 1 :])
-            twin.retained_inputs = root.retained_inputs | {index: x._array}
-        else:
-            y = where(where_still, 1, *root.get_retained_outputs())
-            twin.outputs, twin.retained_outputs = [lambda: y.node], {0: y._array}
-    return twin
+def n_factors(function: FunctionNode, n_inputs: int) -> int:
+    """Count a multilinear node's factors. An input after them is a bias."""
+    return getattr(function, "_n_factors", n_inputs)
 
 
 def _broadcast_first(function: FunctionNode, shape: Any) -> FunctionNode:

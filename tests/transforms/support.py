@@ -1,3 +1,7 @@
+import importlib
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -19,10 +23,24 @@ def variable(*numbers):
     return minichain.Variable(np.array(numbers, np.float64))
 
 
+@contextmanager
+def recordings():
+    """Give a list that gets the arguments of each call that jit records."""
+    module, calls = importlib.import_module("minichain.transforms.jit"), []
+    record = module.record
+
+    def counted(f, name, tree, *rest):
+        calls.append(tree[0])
+        return record(f, name, tree, *rest)
+
+    with mock.patch.object(module, "record", counted):
+        yield calls
+
+
 def compiles(f, *calls):
     """Check each call against eager mode under the same seed, and return the compiled function."""
     compiled = minichain.jit(f)
-    for seed, args in enumerate(calls):
+    for seed, args in enumerate([calls[0], *calls]):  # the first two calls only record
         minichain.seed(seed)
         found = compiled(*args)
         minichain.seed(seed)

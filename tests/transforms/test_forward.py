@@ -19,6 +19,8 @@ from tests.core.nodes import Product, SinCos
 from tests.test_hard_cases import BETWEEN
 from tests.transforms.support import values
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 
 def numbers(f, x, order):
     return [y.item() for y in taylor(lambda x: F.sum(f(x)), float(x), 1.0, order)]
@@ -65,6 +67,7 @@ def test_a_masked_infinite_slope(root, between):
     assert values([compiled(np.array(x)) for x in (1.0, -1.0)][1]) == [0, 0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:A derivative is NaN")
 def test_a_zero_that_is_only_touched_is_not_guessed():
     assert np.isnan(numbers(lambda x: (x**3) ** (1 / 3), 0, 2)[1:]).all()
 
@@ -201,7 +204,7 @@ def test_a_link_as_the_point(model):
     shapes = [J.shape for J in minichain.jacobian(lambda link: link(x), model)]
     assert shapes == [(4, 1, *p.shape) for p in params]
     assert all(p.grad is None for p in params)
-    with pytest.warns(RuntimeWarning, match="directly"):
+    with pytest.raises(ValueError, match="through a closure"):
         vjp(lambda link: loss(model), model)
 
 

@@ -16,7 +16,7 @@ import minichain.functions as F
 import minichain.links as L
 from minichain import Variable, explain, grad, jit
 from minichain.transforms.jit import MAX_SIGNATURES
-from tests.transforms.support import assert_equal, compiles, values, variable
+from tests.transforms.support import assert_equal, compiles, recordings, values, variable
 
 Pair = namedtuple("Pair", "a b")
 
@@ -37,24 +37,18 @@ def test_nested_arguments_and_results():
     assert type(compiled(**arguments)["rest"][1][2]) is np.ndarray
 
 
-def test_python_runs_once_for_each_signature():
-    runs = []
-
-    @jit
-    def f(x, y, n):
-        runs.append(1)
-        return F.identity(x * n + y)
-
-    a, b = np.ones(2), np.ones(2)
+def test_python_runs_twice_for_each_signature():
+    f, a, b = jit(lambda x, y, n: F.identity(x * n + y)), np.ones(2), np.ones(2)
     calls = [(a, b, 1), (a, a, 1), (a, b, 1.0), (a, b, True), (a, b, 2), (a, b, 0.0), (a, b, -0.0)]
     calls += [(a.astype("f"), b, 1), (np.ones(1), b, 1), (Variable(a), b, 1), (a, b, float("nan"))]
-    for call in calls * 3:
-        f(*call)
-    assert len(runs) == len(calls)
-    for name, value in ("train", False), ("enable_backprop", False), ("dtype", np.float64):
-        with minichain.using_config(name, value):
-            f(a, b, 1), f(a, b, 1)
-    assert len(runs) == len(calls) + 3
+    with recordings() as runs:
+        for call in calls * 20:
+            f(*call)
+        assert len(runs) == 2 * len(calls)
+        for name, value in ("train", False), ("enable_backprop", False), ("dtype", np.float64):
+            with minichain.using_config(name, value):
+                f(a, b, 1), f(a, b, 1), f(a, b, 1)
+    assert (len(runs), f.fallback_reason) == (2 * len(calls) + 6, None)
 
 
 def test_one_variable_in_two_places_gets_both_gradients():
@@ -66,12 +60,11 @@ def test_one_variable_in_two_places_gets_both_gradients():
 
 
 def test_the_cache_is_bounded_and_keeps_what_is_in_use():
-    runs = []
-    f = jit(lambda x, n: runs.append(n) or x * n)
-    for n in range(1, 3 * MAX_SIGNATURES):
-        f(np.ones(1), n), f(np.ones(1), 0)
-    f(np.ones(1), 1)
-    assert (runs.count(0), runs.count(1), len(f._cache)) == (1, 2, MAX_SIGNATURES)
+    f = jit(lambda x, n: x * n)
+    with recordings() as runs:
+        for n in range(1, 3 * MAX_SIGNATURES):
+            f(np.ones(1), n), f(np.ones(1), 0)
+    assert ([n for _, n in runs].count(0), len(f._cache)) == (2, MAX_SIGNATURES)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +145,7 @@ def test_what_has_no_graph_in_eager_mode_has_none():
 def test_a_gradient_without_a_graph_inside_a_result_is_reported():
     compiled = jit(lambda x: F.sum(x + grad([F.sum(x**3)], [x])[0] ** 2))
     for _ in range(3):
-        with pytest.warns(RuntimeWarning, match="enable_double_backprop"):
+        with pytest.raises(RuntimeError, match="enable_double_backprop"):
             compiled(variable(2)).backward()
 
 
@@ -184,7 +177,7 @@ def test_labels_and_unretained_inputs_may_be_overwritten_after_the_call():
 )
 def test_results_never_share_storage(f):
     compiled, x = jit(f), variable(1, 2)
-    compiled(x)
+    compiled(x), compiled(x)
     results = minichain.backend.tree.flatten([compiled(x) for _ in range(5)])[0]
     arrays = [x.array] + [getattr(y, "array", y) for y in results]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
@@ -199,8 +192,9 @@ def test_changing_a_result_or_a_gradient_leaves_the_backward_pass_right():
     for _ in range(3):
         x = variable(0)
         y, sign = compiled(x)
+        total = F.sum(y)
         y.array[...] = 5
-        gradients = grad([y], [x]) + grad([sign], [x])
+        gradients = grad([total], [x]) + grad([sign], [x])
         assert values(gradients) == [1, 0]
         for gradient in gradients:
             gradient.array[...] = 7
@@ -243,11 +237,10 @@ def test_a_bad_value_gets_eager_modes_error(f, good, bad):
 
 
 def test_threads_share_one_function():
-    layer, runs = L.Linear(3, 3), []
+    layer = L.Linear(3, 3)
 
     @jit
     def f(x):
-        runs.append(1)
         return F.sum(F.relu(layer(x)) ** 2), F.dropout(x)
 
     def work(seed):
@@ -256,9 +249,9 @@ def test_threads_share_one_function():
         y = f(x)[0]
         assert_equal([y, grad([y], [x, layer.W])], [expected, grad([expected], [x, layer.W])])
 
-    with ThreadPoolExecutor(8) as pool:
+    with recordings() as runs, ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(400)))
-    assert (len(runs), f.fallback_reason) == (1, None)
+    assert (len(runs), f.fallback_reason) == (2, None)
 
 
 class Scaled(minichain.Chain):

@@ -10,6 +10,7 @@ from tests.functions.case import as_tuple
 from tests.functions.cases import CASES
 from tests.functions.orders import cotangent, derivatives
 from tests.functions.test_sweep import assert_same
+from tests.transforms.support import recordings
 
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 
@@ -22,14 +23,11 @@ def decoys(case, convert=np.asarray):
     return [convert(np.asarray(array)) for array in arrays]
 
 
-def counted(f):
-    runs = []
-
-    def g(*xs):
-        runs.append(1)
-        return f(*xs)
-
-    return jit(g), runs
+def recorded(f, *arguments):
+    """Return jit(f), after the two calls that record it."""
+    compiled = jit(f)
+    compiled(*arguments), compiled(*arguments)
+    return compiled
 
 
 def four_orders(f, xs):
@@ -51,21 +49,21 @@ def four_orders(f, xs):
 
 def check_outside(case, convert=np.asarray):
     f = case.bind(convert)
-    compiled, runs = counted(f)
-    derivatives(compiled, decoys(case, convert), 1, convert)
+    compiled = recorded(f, *map(Variable, decoys(case, convert)))
     inputs = case.inputs(convert=convert)
-    found, expected = (derivatives(g, inputs, 4, convert) for g in (compiled, f))
-    assert (len(runs), compiled.fallback_reason) == (1, None)
+    with recordings() as runs:
+        found, expected = (derivatives(g, inputs, 4, convert) for g in (compiled, f))
+    assert (runs, compiled.fallback_reason) == ([], None)
     assert_same(on_cpu(found), on_cpu(expected), 1e-13)
 
 
 def check_inside(case, convert=np.asarray):
     f = case.bind(convert)
-    compiled, runs = counted(lambda *xs: four_orders(f, xs))
-    compiled(*map(Variable, decoys(case, convert)))
-    found = compiled(*map(Variable, case.inputs(convert=convert)))
+    compiled = recorded(lambda *xs: four_orders(f, xs), *map(Variable, decoys(case, convert)))
+    with recordings() as runs:
+        found = compiled(*map(Variable, case.inputs(convert=convert)))
     expected = derivatives(f, case.inputs(convert=convert), 4, convert)
-    assert (len(runs), compiled.fallback_reason) == (1, None)
+    assert (runs, compiled.fallback_reason) == ([], None)
     assert_same(on_cpu([[y.array for y in ys] for ys in found]), on_cpu(expected), 1e-13)
 
 
@@ -93,8 +91,7 @@ def test_a_gradient_taken_inside_can_be_differentiated_outside(case):
         found = minichain.grad([total + sum(map(F.sum, xs))], xs, enable_double_backprop=True)
         return [gx * x for gx, x in zip(found, xs, strict=True)]
 
-    compiled = jit(gradients)
-    compiled(*map(Variable, decoys(case)))
+    compiled = recorded(gradients, *map(Variable, decoys(case)))
     found, expected = (derivatives(g, case.inputs(), 2) for g in (compiled, gradients))
     assert_same(found, expected, 1e-12)
 
@@ -111,7 +108,7 @@ def test_the_compiled_backward_pass_is_eager_modes(case):
         return [[np.zeros(()) if gx is None else gx.array for gx in gxs]]
 
     compiled = jit(f)
-    for _ in "record forward", "record backward":
+    for _ in "record forward", "record it again", "record backward":
         gradients(compiled, decoys(case))
     assert_same(gradients(compiled, case.inputs()), gradients(f, case.inputs()), 1e-13)
 
@@ -136,9 +133,8 @@ def test_labels_masks_and_indices_may_be_arguments(case):
         remaining = iter(constants)
         return four_orders(case.bind(lambda _: next(remaining)), xs)
 
-    compiled = jit(f)
     other = [np.ones_like(a) if a.dtype.kind == "f" else np.zeros_like(a) for a in real]
-    compiled([Variable(a) for a in decoys(case)], other)
+    compiled = recorded(f, [Variable(a) for a in decoys(case)], other)
     found = compiled([Variable(a) for a in case.inputs()], real)
     assert compiled.fallback_reason is None
     expected = derivatives(case.bind(), case.inputs(), 4)

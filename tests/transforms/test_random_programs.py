@@ -7,6 +7,8 @@ import minichain
 import minichain.functions as F
 from minichain import Variable, grad
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 N = 3
 STEPS = [
     lambda a, b, c: a * b + c,

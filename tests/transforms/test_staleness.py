@@ -28,15 +28,15 @@ def test_a_closed_over_number():
     rate = 2.0
     f = jit(lambda x: x * rate)
     found = []
-    for rate in 2.0, 3.0, 3.0, 2.0, 0.5:  # noqa: B007
+    for rate in 2.0, 2.0, 3.0, 3.0, 2.0, 0.5:  # noqa: B007
         found.append(f(ONE).item())
-    assert found == [2, 3, 3, 2, 0.5]
+    assert found == [2, 2, 3, 3, 2, 0.5]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lambda x: f(x), functools.partial])
 def test_a_global_number_even_of_a_function_that_is_called(wrap, monkeypatch):
     f = jit(wrap(scaled_by_global))
-    assert f(ONE).item() == f(ONE).item() == 2
+    assert f(ONE).item() == f(ONE).item() == f(ONE).item() == 2
     monkeypatch.setitem(globals(), "RATE", 7)
     assert f(ONE).item() == 7
 
@@ -97,7 +97,7 @@ class Slotted:
 def test_what_a_closed_over_object_holds(make, read, change):
     thing = make()
     f = jit(lambda x: x * read(thing))
-    before = [f(ONE).item() for _ in range(2)]
+    before = [f(ONE).item() for _ in range(4)]
     change(thing)
     assert f(ONE).item() == (ONE * read(thing)).item() not in before
 
@@ -105,7 +105,7 @@ def test_what_a_closed_over_object_holds(make, read, change):
 def test_a_switch_of_the_users_own(monkeypatch):
     monkeypatch.setattr(minichain.global_config, "gain", 2, raising=False)
     f = jit(lambda x: x * minichain.config.gain)
-    f(ONE)
+    f(ONE), f(ONE)
     with minichain.using_config("gain", 3):
         assert f(ONE).item() == 3
 
@@ -216,11 +216,11 @@ def test_each_way_to_draw():
         (lambda x: x * np.random.rand(), "np.random itself", "np.random.rand()"),
         (lambda x: F.dropout(x * np.random.rand(), 0), "np.random itself", "np.random.rand()"),
         (lambda x: x * rand(), "np.random itself", "x * rand()"),
-        (lambda x: x * rng.random(), "generator `rng`", "rng.random()"),
-        (lambda x: x * legacy.rand(), "generator `legacy`", "legacy.rand()"),
-        (lambda x: x * random.random(), "generator `random`", "x * random.random()"),
-        (lambda x: x * np.random.default_rng().random(), "unseeded", "default_rng()"),
-        (lambda x: x * next(stream), "iterator `stream`", "next(stream)"),
+        (lambda x: x * rng.random(), "changes `rng`", "rng.random()"),
+        (lambda x: x * legacy.rand(), "changes `legacy`", "legacy.rand()"),
+        (lambda x: x * random.random(), "changes `random.random`", "x * random.random()"),
+        (lambda x: x * np.random.default_rng().random(), "new random numbers", "default_rng()"),
+        (lambda x: x * next(stream), "`stream`, a count whose", "next(stream)"),
     ):
         results, warning = falls_back(draw, reason, [ONE], [ONE], [ONE])
         assert len({y.item() for y in results}) == 3
@@ -252,9 +252,8 @@ def square(**promise):
     return Square
 
 
-@pytest.mark.parametrize("promise", [{}, {"replayable": True}])
-def test_a_node_that_has_not_promised_to_be_pure(promise):
-    node = square(**promise)
+def test_a_node_that_has_not_promised_to_be_pure():
+    node = square()
     results, _ = falls_back(lambda x: node().apply((x,)), "Square.*kind=", [ONE], [3 * ONE])
     assert values(results) == [1, 9]
 
@@ -291,7 +290,7 @@ def test_a_number_that_the_function_itself_changes():
     assert values(results) == [0, 0, 0, 1, 1]
 
 
-def test_a_counter_that_nothing_reads_only_counts_recordings():
+def test_a_counter_that_nothing_reads_counts_every_call():
     count, table, holder = 0, {"n": 0}, types.SimpleNamespace(calls=0)
 
     def f(x):
@@ -301,15 +300,13 @@ def test_a_counter_that_nothing_reads_only_counts_recordings():
         holder.calls += 1
         return F.sin(x)
 
-    compiled = jit(f)
-    for _ in range(4):
-        compiled(ONE)
-    assert (count, table["n"], holder.calls, compiled.fallback_reason) == (1, 1, 1, None)
+    falls_back(f, "changes", *[[ONE]] * 4)
+    assert (count, table["n"], holder.calls) == (4, 4, 4)
 
 
 def test_results_that_are_collected_in_a_list():
     history = []
-    falls_back(lambda x: history.append(F.sin(x)), "collects Variables in `history`", *[[ONE]] * 3)
+    falls_back(lambda x: history.append(F.sin(x)), "changes `history`", *[[ONE]] * 3)
     assert len(history) == 3
 
 
@@ -329,10 +326,9 @@ def test_an_error_that_the_function_catches():
     assert values(results) == [0, 0.5]
 
 
-def test_a_variable_that_cannot_be_found():
-    hidden = np.empty(1, object)
-    hidden[0] = variable(2)
-    falls_back(lambda x: x * hidden[0], "cannot find", [ONE])
+def test_a_variable_that_cannot_be_found(monkeypatch):
+    monkeypatch.setattr(np, "hidden", variable(2), raising=False)
+    falls_back(lambda x: x * vars(np)["hidden"], "cannot find", [ONE])
 
 
 def test_a_gradient_that_flows_on_into_an_older_graph():
@@ -346,7 +342,8 @@ def test_a_gradient_that_flows_on_into_an_older_graph():
 def test_debug_mode_compares_each_call_with_eager_mode(tmp_path):
     path = tmp_path / "rate"
     path.write_text("2")
-    f = jit(lambda x: F.dropout(x, 0.1) * float(path.read_text()))
+    name = str(path)
+    f = jit(lambda x: F.dropout(x, 0.1) * float(np.loadtxt(name)))
     with minichain.using_config("debug", True):
         assert [f(np.ones(30)).array.max() for _ in range(3)] == [2 / 0.9] * 3
         path.write_text("3")

@@ -9,7 +9,7 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import jit
-from tests.transforms.support import assert_equal, falls_back, values
+from tests.transforms.support import assert_equal, falls_back, recordings, values
 
 
 def network(block=lambda f, h: f(h)):
@@ -32,10 +32,9 @@ def train(wrap, make, backward_inside=False):
     model, rng = L.Classifier(make()), np.random.default_rng(0)
     optimizer, reporter = minichain.optimizers.Adam().setup(model), minichain.Reporter()
     reporter.add_observer("main", model)
-    runs, log = [], []
+    log = []
 
     def loss_of(x, t):
-        runs.append((len(x), minichain.config.train))
         if backward_inside:
             model.cleargrads()
             model(x, t).backward()
@@ -43,7 +42,7 @@ def train(wrap, make, backward_inside=False):
         return model(x, t)
 
     step = wrap(loss_of)
-    for size in [6, 6, 6, 3] * 4:
+    for size in [6, 6, 6, 3] * 6:
         x, t = rng.standard_normal((size, 1, 6, 6), "f"), rng.integers(-1, 4, size)
         with reporter.scope(observation := {}):
             loss = step(x, t)
@@ -55,15 +54,16 @@ def train(wrap, make, backward_inside=False):
         with minichain.using_config("train", False):
             log.append(step(x, t))
     assert getattr(step, "fallback_reason", None) is None
-    return values([log, list(model.params()), np.random.rand()]), max(map(runs.count, runs))
+    return values([log, list(model.params()), np.random.rand()])
 
 
 @pytest.mark.parametrize("backward_inside", [False, True])
 @pytest.mark.parametrize("make", [network, partial(network, F.forget)], ids=["plain", "forget"])
 def test_lazy_links_noise_statistics_ignored_labels_and_reports(make, backward_inside):
-    expected, _ = train(lambda f: f, make, backward_inside)
-    found, most_runs = train(jit, make, backward_inside)
-    assert most_runs <= 2
+    expected = train(lambda f: f, make, backward_inside)
+    with recordings() as runs:
+        found = train(jit, make, backward_inside)
+    assert len(runs) <= (15 if backward_inside else 10)  # of 48 calls
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
@@ -71,34 +71,34 @@ def test_lazy_links_noise_statistics_ignored_labels_and_reports(make, backward_i
 def test_an_lstm_carries_its_state_from_call_to_call():
     def run(wrap):
         minichain.seed(0)
-        lstm, runs, results = L.LSTM(2, 3), [], []
-        step = wrap(lambda x: runs.append(1) or F.sum(lstm(x) ** 2))
+        lstm, results = L.LSTM(2, 3), []
+        step = wrap(lambda x: F.sum(lstm(x) ** 2))
         for _ in range(3):
             lstm.reset_state()
             loss = sum(step(x) for x in np.random.randn(4, 2, 2))
             results += [loss, lstm.c, *minichain.grad([loss], list(lstm.params()))]
-        return values(results), len(runs)
+        return values(results)
 
-    (found, n_runs), (expected, _) = run(jit), run(lambda f: f)
-    assert n_runs <= 3
+    with recordings() as runs:
+        found, expected = run(jit), run(lambda f: f)
+    assert len(runs) <= 5
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-7)
 
 
 def test_state_of_the_users_own_is_stored_again_at_each_call():
     total, state = minichain.Variable(np.zeros(1)), {"h": minichain.Variable(np.ones(1))}
-    runs = []
 
     @jit
     def f(x):
         nonlocal total
-        runs.append(1)
         total = total + x
         state["h"] = state["h"] * x
 
-    for value in 2.0, 3.0, 4.0:
-        f(np.array([value]))
-    assert (total.item(), state["h"].item(), len(runs)) == (9, 24, 1)
+    with recordings() as runs:
+        for value in 2.0, 3.0, 4.0, 5.0:
+            f(np.array([value]))
+    assert (total.item(), state["h"].item(), len(runs)) == (14, 120, 2)
 
 
 @pytest.mark.parametrize("passed", [False, True])

@@ -12,6 +12,8 @@ from tests.functions.orders import cotangent, derivatives
 from tests.functions.test_sweep import assert_same
 from tests.transforms.test_jit_sweep import decoys, four_orders, on_cpu, with_arrays
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 fixed_cases = pytest.mark.parametrize("case", [c for c in CASES if not c.random], ids=repr)
 

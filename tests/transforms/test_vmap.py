@@ -14,6 +14,8 @@ from minichain import FunctionNode, Variable, grad, jit, vmap
 from tests.core.nodes import Product, SinCos
 from tests.transforms.support import values
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 
 def looped(f, *batches):
     results = [values(f(*row)) for row in zip(*batches, strict=True)]
@@ -169,7 +171,7 @@ class Sorted(FunctionNode, kind="other"):
         return (np.sort(inputs[0]),)
 
 
-class MaskOnItself(FunctionNode, replayable=True):
+class MaskOnItself(FunctionNode):
     def forward(self, inputs):
         self.mask = inputs[0] > 0
         return (inputs[0] * self.mask,)

@@ -78,7 +78,8 @@ def _batched_targets(call: Call, labels: Any, class_weight: Any, *settings: Any)
 
 def _batched_accuracy(call: Call, y: Any, labels: Any, ignore_label: int | None) -> Any:
     def accuracy(y: Variable, labels: Variable) -> Variable:
-        right = F.reshape(F.argmax(y, 1), labels.shape) == labels
+        has_no_nan = F.reshape(F.sum(F.cast(y != y, np.float64), 1), labels.shape) == 0
+        right = (F.reshape(F.argmax(y, 1), labels.shape) == labels) & has_no_nan
         counted = labels == labels if ignore_label is None else labels != ignore_label
         check_range(labels * (counted & (labels != -1)), y.shape[1], f"labels for scores {y.shape}")
         count = F.maximum(F.sum(F.cast(counted, np.float64)), 1)

@@ -21,6 +21,7 @@ from minichain.functions.array.broadcast import BroadcastTo, SumTo
 from minichain.functions.array.concat import Concat, SplitAxis
 from minichain.functions.array.rearrange import Pad
 from minichain.functions.array.reshape import Reshape, Transpose, axes_of
+from minichain.functions.array.sliding import Convolve, OverlapAdd, Windows
 from minichain.functions.array.where import mask
 from minichain.functions.connection.linear import LinearFunction
 from minichain.functions.linalg.matrices import MatrixFunction
@@ -59,10 +60,9 @@ def rule(node: FunctionNode, call: Call) -> Any:
     return None
 
 
-@rule.register
-def _last_axes(
-    node: Identity | Cumsum | Cumprod | Recurrence | Inv | MatrixFunction, call: Call
-) -> Any:
+@rule.register(Identity | Cumsum | Cumprod | Recurrence | Inv | MatrixFunction)
+@rule.register(Windows | OverlapAdd | Convolve)
+def _last_axes(node: FunctionNode, call: Call) -> Any:
     return call.apply(call.all_whole())
 
 

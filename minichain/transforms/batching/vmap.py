@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend import random
 from minichain.backend.arrays import describe
 from minichain.backend.tree import flatten, unflatten
 from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
-from minichain.functions.constants import ArrayArgument, TracedArray, as_traced, is_variable
+from minichain.functions.constants import TracedArray
 from minichain.functions.operands import constant, operands
+from minichain.tracing.signature import is_array
 from minichain.transforms.batching import constants, folding, indexing  # noqa: F401  # more rules
-from minichain.transforms.batching.batcher import Batcher, Looping, NeedsLoop
-from minichain.transforms.recording import as_arguments
+from minichain.transforms.batching.runs import Runs
 from minichain.transforms.runner import own
-from minichain.transforms.signature import is_array
 
 _DIFFERS = "out_axes is None for a result that depends on the example"
 
@@ -30,6 +28,8 @@ class Vmap:
         fallback_reason: Why the latest call had to loop over the examples, or None.
     """
 
+    _is_pure = False
+
     def __init__(
         self, f: Callable[..., Any], in_axes: Any, out_axes: Any, chunk_size: int | None
     ) -> None:
@@ -37,6 +37,7 @@ class Vmap:
         self._f, self._name = f, getattr(f, "__name__", type(f).__name__)
         self._in_axes, self._out_axes, self._chunk_size = in_axes, out_axes, chunk_size
         self.fallback_reason: str | None = None
+        self._checked: Any = None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -48,38 +49,28 @@ class Vmap:
         in_axes = tuple(self._in_axes) if isinstance(self._in_axes, list) else self._in_axes
         axes = _axis_of_each((in_axes, 0), (args, kwargs), "in_axes", "the arguments")
         batches = {i: _batch_first(leaves[i], a) for i, a in enumerate(axes) if a is not None}
-        size, shared = _common_size(batches), as_arguments(leaves)
-
-        def call(examples: dict[int, Variable]) -> Any:
-            given = {
-                i: x if is_variable(leaves[i]) else as_traced(x, ArrayArgument)
-                for i, x in examples.items()
-            }
-            args, kwargs = unflatten(structure, [given.get(i, x) for i, x in enumerate(shared)])
-            return self._f(*args, **kwargs)
-
-        step, chunks, reason = self._chunk_size or size or 1, [], None
+        size = _common_size(batches)
+        runs = Runs(self._f, (args, kwargs), list(batches), size, self._checked, self._is_pure)
+        step, chunks = self._chunk_size or size or 1, []
         for start in range(0, size or 1, step):
-            part = {i: x if step >= size else x[start : start + step] for i, x in batches.items()}
-            try:
-                chunks.append(self._at_once(call, part))
-            except NeedsLoop as why:
-                chunks.append(self._in_a_loop(call, part, str(why)))
-            reason = reason or chunks[-1].reason
+            part = [x if step >= size else x[start : start + step] for x in batches.values()]
+            batcher, results = runs.over(part)
+            if batcher is not None:
+                chunks.append(self._at_once(batcher, results[0], part))
+            elif size:
+                chunks.append(self._stacked(results, part))
+            else:
+                raise ValueError(f"vmap needs at least one example, since {self._name} {runs.why}")
+        self._checked = runs.checked
+        looped = next((chunk.reason for chunk in chunks if chunk.reason), None)
+        reason = f"{runs.why}, so it runs once for each example" if runs.why else looped
         self.fallback_reason = reason and f"{self._name} {reason}"
         return self._joined(chunks)
 
-    def _at_once(self, call: Callable[..., Any], batches: dict[int, Variable]) -> "Chunk":
-        size = _common_size(batches)
-        examples = {i: x[0] if size else F.sum(x, 0) for i, x in batches.items()}
-        with random.Watch() as watch, Batcher(size) as batcher:
-            for i, x in examples.items():
-                batcher.give(x, batches[i])
-            result = call(examples)
-        if watch.noticed:
-            if batcher.initialized:  # those were a lazy link's weights, or may have been
-                return self._at_once(call, batches)
-            raise NeedsLoop("draws from np.random itself")
+    def __reduce__(self) -> Any:
+        return Vmap, (self._f, self._in_axes, self._out_axes, self._chunk_size)
+
+    def _at_once(self, batcher: Any, result: Any, batches: list[Variable]) -> "Chunk":
         values = []
         for y, axis in zip(flatten(result)[0], self._axes_of(result), strict=True):
             shadow = batcher.shadow(y) if isinstance(y, Variable) else None
@@ -87,25 +78,18 @@ class Vmap:
                 raise ValueError(_DIFFERS)
             if axis is not None and shadow is None:
                 y = _as_result(y, batches)
-                shadow = F.broadcast_to(y, (size, *y.shape))
+                shadow = F.broadcast_to(y, (batcher.size, *y.shape))
             values.append(shadow)
         return Chunk(result, values, batcher.looped)
 
-    def _in_a_loop(
-        self, call: Callable[..., Any], batches: dict[int, Variable], why: str
-    ) -> "Chunk":
-        if not _common_size(batches):
-            raise ValueError(f"vmap needs at least one example, since {self._name} {why}")
-        columns = zip(*map(F.separate, batches.values()), strict=True)
-        with Looping(0):
-            results = [call(dict(zip(batches, row, strict=True))) for row in columns]
+    def _stacked(self, results: list[Any], batches: list[Variable]) -> "Chunk":
         values = []
         leaves = zip(*(flatten(result)[0] for result in results), strict=True)
         for ys, axis in zip(leaves, self._axes_of(results[0]), strict=True):
             if axis is None and not all(y is ys[0] or np.array_equal(y, ys[0]) for y in ys):
                 raise ValueError(_DIFFERS)
             values.append(None if axis is None else F.stack([_as_result(y, batches) for y in ys]))
-        return Chunk(results[0], values, f"{why}, so it runs once for each example")
+        return Chunk(results[0], values, None)
 
     def _axes_of(self, result: Any) -> list[int | None]:
         return _axis_of_each(self._out_axes, result, "out_axes", "the result")
@@ -121,6 +105,15 @@ class Vmap:
                 is_plain = type(leaves[i]) is TracedArray or not isinstance(leaves[i], Variable)
                 leaves[i] = constant(y, like=y) if is_plain else y
         return unflatten(structure, leaves)
+
+
+class PureVmap(Vmap):
+    """For minichain's own functions of one batch, which need no fingerprint."""
+
+    _is_pure = True
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        super().__init__(f, 0, 0, None)
 
 
 class Chunk(NamedTuple):
@@ -168,9 +161,9 @@ def _common_size(batches: dict[int, Variable]) -> int:
     return sizes[0]
 
 
-def _as_result(y: Any, batches: dict[int, Variable]) -> Variable:
+def _as_result(y: Any, batches: list[Variable]) -> Variable:
     if isinstance(y, int | float | np.generic):
-        y = next(iter(batches.values())).xp.asarray(y)
+        y = batches[0].xp.asarray(y)
     if not (isinstance(y, Variable) or is_array(y)):
         raise TypeError(f"vmap cannot stack a {type(y).__name__}: give it out_axes=None")
     return operands(y)[0]
@@ -182,8 +175,9 @@ def vmap(
     """Return a function that applies f to each example of a batch, with no loop.
 
     f is written for one example. It may take gradients, also for Parameters that it closes
-    over, which then get one for each example. Each example gets its own noise. Where a loop
-    cannot be avoided, the result's ``fallback_reason`` says why.
+    over, which then get one for each example. The results and the side effects are those of a
+    loop over the examples. Where that loop cannot be avoided,
+    the result's ``fallback_reason`` says why.
 
     Args:
         f: Takes and returns arrays and Variables, in tuples, lists and dicts.

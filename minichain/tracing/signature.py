@@ -67,7 +67,7 @@ class Signature:
                     key.append(None)
                     continue
                 place: Any = leaf._node or leaf.node
-                role = type(leaf), leaf._requires_grad, place.severed_at is None
+                role = type(leaf), leaf._requires_grad, place.severed_at is None, leaf._name
             elif arrays_too and is_array(leaf):
                 array = place = leaf
             else:
