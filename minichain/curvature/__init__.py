@@ -2,7 +2,7 @@
 
 1. ``hessian`` and ``gauss_newton``: the graph that multiplies one batch's matrix by a vector.
 2. ``graphs``: the sum over batches. ``keeping`` holds them, or ``rebuilding`` repeats them.
-   ``weighing`` makes that sum the whole data set's.
+   ``weighing`` makes that sum the whole data set's, and ``additivity`` tests that it is.
 3. ``operator``, built on ``products``, ``methods`` and ``sums``: what users call.
 4. ``eigen``, ``estimates``, ``xtrace``, ``density`` and ``solve``: what products alone can tell.
    ``rounding`` measures how far to trust a product.

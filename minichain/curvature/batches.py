@@ -1,12 +1,10 @@
 """Reading a data set, batch by batch, as often as needed."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple, TypeAlias
 
 from minichain.backend.arrays import Array
 from minichain.backend.device import Device
-from minichain.checks.frames import users_frame
 from minichain.core.variable import Variable
 from minichain.dataset import DatasetMixin, concat_examples
 from minichain.datasets import TupleDataset
@@ -52,16 +50,20 @@ class Batch(NamedTuple):
         remaining = iter(fields)
         return self._mapped(lambda _: next(remaining))
 
+    def holds_examples(self, items: tuple[Any, ...] | list[Any]) -> bool:
+        """Whether a tuple or a list in this batch holds the examples, and not further fields."""
+        likeliest = _lengths(items, _array_lengths(self._outermost()))[0]
+        return len(items) == likeliest == self.examples() and not hasattr(items, "_fields")
+
     def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
         n = self.examples()
-        known = _array_lengths(self._outermost())
 
         def visit(value: Any) -> Any:
             if isinstance(value, Mapping):
                 return {key: visit(item) for key, item in value.items()}
             if not isinstance(value, tuple | list):
                 return change(value) if getattr(value, "ndim", 0) and len(value) == n else value
-            if len(value) == n == _lengths(value, known)[0] and not hasattr(value, "_fields"):
+            if self.holds_examples(value):
                 return change(value)
             return getattr(value, "_make", type(value))(map(visit, value))
 
@@ -109,20 +111,6 @@ def _lengths(value: Any, known: set[int]) -> list[int]:
     if is_even and inner[0] in known:
         return inner[:1]
     return [len(value), *inner[:is_even]]
-
-
-def warn_of_doubtful_sizes(lengths: Sequence[Sequence[int]]) -> None:
-    """Time-major inputs have the same length in every batch, however many examples it has."""
-    fields = list(zip(*lengths, strict=False))
-    uneven = [sorted(set(field)) for field in fields if len(set(field)) > 1]
-    if uneven and len(set(fields[0])) == 1:
-        warnings.warn(
-            f"Each batch weighs by the length of its first field, which is always {fields[0][0]}, "
-            f"but another field has lengths {uneven[0][:4]}. If that one counts the examples, "
-            "put it first.",
-            RuntimeWarning,
-            stacklevel=users_frame()[1],
-        )
 
 
 def require_batches(data: Any) -> None:

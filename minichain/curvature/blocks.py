@@ -13,7 +13,7 @@ from minichain.core.config import config, no_backprop_mode
 from minichain.core.variable import as_variable
 from minichain.curvature.graphs import Graphs
 from minichain.curvature.term import Factor, Parts, through
-from minichain.transforms.batching.vmap import vmap
+from minichain.transforms.batching.vmap import PureVmap
 from minichain.transforms.recorder import Recorder
 from minichain.transforms.runner import Runner, apply_steps, runner
 
@@ -83,7 +83,7 @@ def _batched(factors: Sequence[Factor], parts: Sequence[Array]) -> Runner | None
             parts = apply_steps(factor.backward.program().program, cotangents)
         return parts
 
-    batched, blocks = vmap(product), [*map(as_variable, parts)]
+    batched, blocks = PureVmap(product), [*map(as_variable, parts)]
     with no_backprop_mode(), Recorder(blocks) as recorder:
         results = batched(blocks)
     if batched.fallback_reason or recorder.objection:

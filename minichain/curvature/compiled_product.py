@@ -47,5 +47,8 @@ class CompiledProduct(Jit):
     def _perform(self, compiled: Any, effects: Any) -> None:
         """A repeated pass leaves no trace."""
 
+    def _may_record(self, is_known: bool, changed: str) -> bool:
+        return not is_known or super()._may_record(is_known, changed)  # each batch comes again
+
     def _warn(self, message: str, file: str, line: int) -> None:
         pass

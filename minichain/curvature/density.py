@@ -15,9 +15,8 @@ from minichain.curvature.lanczos import Recurrence, unresolved
 class Density:
     """How the eigenvalues are distributed, as weighted points from each random start.
 
-    Each standard error measures the spread between those starts. That of :meth:`count` also
-    has the error of taking few steps, which is large at a sharp edge inside the bulk. The
-    others leave it out, since it is small for smooth questions.
+    Each standard error measures the spread between those starts. Those of :meth:`count` and
+    :meth:`sum` also have the error of taking few steps.
     """
 
     #: Where the points are, (samples, steps).
@@ -45,7 +44,13 @@ class Density:
     def sum(self, f: Callable[[np.ndarray], np.ndarray]) -> Estimate:
         """Estimate the sum of f over all eigenvalues: with ``np.log``, the log-determinant."""
         sums = self.size * (f(self.nodes) * self.weights).sum(axis=1)
-        return _summary(sums)
+        # What the second half of the steps changed is seldom less than what more would change.
+        change = 0.0
+        for (alphas, betas), whole in zip(self.recurrences, sums, strict=False):
+            if half := (len(alphas) + 1) // 2:
+                nodes, weights = _points(alphas[:half], betas[:half])
+                change += whole - self.size * (f(nodes[None]) * weights).sum()
+        return _summary(sums, change / len(sums) / 2)
 
     def count(self, low: float = -np.inf, high: float = np.inf) -> Estimate:
         """Estimate how many eigenvalues lie between ``low`` and ``high``."""
@@ -101,12 +106,17 @@ def density(found: Sequence[Recurrence], steps: int, size: int) -> Density:
     recurrences: list[Recurrence] = []
     for i, (alphas, betas) in enumerate(found):
         recurrences.append((alphas, betas) if betas[-1] else ([], []))
-        # The tridiagonal matrix's spectrum, seen from its first axis, has the same first
-        # 2 * steps moments as that of the whole matrix, seen from the start.
-        values, vectors = eigh_tridiagonal(alphas, betas[:-1])
+        values, shares = _points(alphas, betas)
         nodes[i] = np.pad(values, (0, steps - len(values)), "edge")
-        weights[i, : len(values)] = vectors[0] ** 2
+        weights[i, : len(values)] = shares
     return Density(nodes, weights, size, recurrences)
+
+
+def _points(alphas: Sequence[float], betas: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    # The tridiagonal matrix's spectrum, seen from its first axis, has the same first
+    # 2 * steps moments as that of the whole matrix, seen from the start.
+    values, vectors = eigh_tridiagonal(alphas, betas[:-1])
+    return values, vectors[0] ** 2
 
 
 def _summary(samples: np.ndarray, shared: float = 0.0, most: float = np.inf) -> Estimate:

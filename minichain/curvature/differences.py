@@ -12,8 +12,8 @@ from minichain.core.function_node import InvalidType
 from minichain.curvature.graphs import Graphs
 from minichain.curvature.layout import Layout
 from minichain.curvature.term import arrays_of, through
-from minichain.curvature.turns import exclusive
-from minichain.functions.repeating import holding, interruptible
+from minichain.curvature.turns import exclusive, lending
+from minichain.functions.repeating import interruptible
 
 
 @interruptible
@@ -26,7 +26,7 @@ def smallest_error(graphs: Graphs, v: np.ndarray, product: np.ndarray, enough: f
             # In float32, a network of ReLUs often has no good step.
             widened = [x.array.astype(np.float64) for x in parameters]
             # A loss that mixes in float32 Variables of its own cannot be widened.
-            with suppress(InvalidType), holding(parameters, widened):
+            with suppress(InvalidType), lending(parameters, widened):
                 layout = Layout(graphs.layout.variables)
                 error = min(error, _try_steps(graphs, layout, v, product, enough))
     return error
@@ -59,7 +59,7 @@ def _difference(graphs: Graphs, layout: Layout, offset: Array) -> Array:
         for batch, weight in graphs.first_pass.batches_again():
             ends = []
             for end in point + offset, point - offset:
-                with random.replaying(random.get_state()), holding(params, layout.split(end)):
+                with random.replaying(random.get_state()), lending(params, layout.split(end)):
                     ends.append(arrays_of(build(batch).slopes))
             changes = [
                 None if a is None or b is None else layout.xp.asarray(a - b)

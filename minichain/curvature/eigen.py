@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import eigh, eigvalsh_tridiagonal, norm
 
 from minichain.curvature import tall
+from minichain.curvature.errors import require_bytes
 from minichain.curvature.krylov import Basis, Ritz
 from minichain.curvature.lanczos import Run, unresolved
 from minichain.curvature.loss import MEMORY_BUDGET
@@ -61,8 +62,7 @@ def capacity_for(matrix: Matrix, k: int, memory_budget: float | None) -> int:
     each = matrix.size * np.dtype(matrix.dtype).itemsize
     if memory_budget is None:
         memory_budget = max(MEMORY_BUDGET, (2 * k + 3) * each)
-    if not isinstance(memory_budget, int | float | np.number) or not memory_budget >= 0:
-        raise ValueError(f"memory_budget is a number of bytes, not {memory_budget!r}")
+    require_bytes("memory_budget", memory_budget)
     if memory_budget < (least := min(k + 3, matrix.size)) * each:
         raise ValueError(
             f"eigs({k}) needs room for {least} vectors, a memory_budget of {least * each:,} bytes"

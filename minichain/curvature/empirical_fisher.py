@@ -1,5 +1,6 @@
 """The empirical Fisher matrix: squared gradients, at the targets in the data."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import Array
-from minichain.backend.device import to_cpu
+from minichain.backend.arrays import Array, get_array_module
 from minichain.core.config import config
 from minichain.core.variable import Variable, detached
 from minichain.curvature.batches import Batch, Data
@@ -17,12 +17,11 @@ from minichain.curvature.loss import MEMORY_BUDGET
 from minichain.curvature.outer_products import OuterProducts
 from minichain.curvature.roots import Root
 from minichain.curvature.rows import Rows
-from minichain.curvature.separable import Separable
+from minichain.curvature.separable import Separable, adds_up
 from minichain.curvature.term import Factor, Term, linearized, loss_gradient
 from minichain.curvature.weighing import number
 from minichain.functions.constants import on_arrays
-from minichain.functions.denominators import Means, _listener
-from minichain.functions.operands import operands
+from minichain.functions.denominators import Means, listener
 from minichain.transforms.batching.vmap import vmap
 
 
@@ -41,17 +40,19 @@ def _term(
         )
     loss = loss_fn(*batch.args, **batch.kwargs)
     gradient = loss_gradient(loss, params, record=False)
-    losses, counts = _each_loss(loss_fn, batch)
-    means: Any = _listener()
-    if not is_mean:
-        weights = losses.xp.ones(len(losses), losses.dtype)
-    elif not counts or len(counts) != len(means.found):
-        weights = losses.xp.full(len(losses), 1 / len(losses), losses.dtype)
+    losses, counts, values = _each_loss(loss_fn, batch)
+    means: Any = listener()
+    if not is_mean or len(counts) != len(means.found):
+        counts = []
+    if counts:
+        totals = [count for _, count in means.found]
+        weights = on_arrays(_weights, tuple(means.factors), *totals, *counts)
     else:
-        weights = on_arrays(_weights, tuple(means.factors), *counts)
-    # Means that weigh the examples in different ways are not the mean of any one set of terms.
-    if config.recorder is None and not any(means.factors) and _are_alike(counts):
-        separable.require(batch, loss, losses.array * weights)
+        weights = losses.xp.full(len(losses), 1 / len(losses) if is_mean else 1, losses.dtype)
+    if config.recorder is None:
+        if not math.isfinite(number(loss)):
+            return Term(loss, gradient, [], [])  # ``Graphs`` says what is wrong
+        separable.require(batch, loss, losses, weights, means, counts, values)
 
     # The Gauss-Newton matrix of a model whose outputs are the examples' losses.
     leaf = detached(losses, requires_grad=True)
@@ -64,14 +65,16 @@ def _term(
     return Term(loss, gradient, [jacobian, *after], [losses], after, outer_products)
 
 
-def _each_loss(loss_fn: Callable[..., Variable], batch: Batch) -> tuple[Variable, list[Any]]:
-    """Call the loss on each example as a batch of one. Also return the counts of its means."""
+def _each_loss(
+    loss_fn: Callable[..., Variable], batch: Batch
+) -> tuple[Variable, list[Any], list[Any]]:
+    """Call the loss on each example as a batch of one. Also return its counts, and its means."""
 
-    def alone(*fields: Any) -> tuple[Variable, list[Any]]:
+    def alone(*fields: Any) -> tuple[Variable, list[Any], list[Any]]:
         example = batch.with_fields(fields)
-        with Means() as means:
+        with Means(empty=0) as means:  # an example that a mean leaves out adds nothing to it
             loss = F.reshape(loss_fn(*example.args, **example.kwargs), ())
-        return loss, [call.denominator for call in means.found]
+        return loss, [c for _, c in means.found], [F.sum(detached(x)) for x, _ in means.found]
 
     fields = batch.fields()
     try:
@@ -84,26 +87,29 @@ def _each_loss(loss_fn: Callable[..., Variable], batch: Batch) -> tuple[Variable
             "each field that is as long as the batch."
         )
         raise
-    losses, counts = zip(*each, strict=True)
-    sizes = [[number(c) for c in own] for own in counts]
-    are_alike = len(set(map(len, sizes))) == 1
-    return F.stack(losses), [*losses[0].xp.asarray(sizes).T] if are_alike else []
+    losses, counts, values = zip(*each, strict=True)
+    if len(set(map(len, counts))) > 1:
+        return F.stack(losses), [], []
+    tables = ([[number(x) for x in own] for own in table] for table in (counts, values))
+    count_table, value_table = (losses[0].xp.asarray(table).T for table in tables)
+    return F.stack(losses), [*count_table], [*value_table]
 
 
-def _are_alike(counts: Sequence[Any]) -> bool:
-    arrays = [to_cpu(operands(count)[0].array).ravel() for count in counts]
-    return all(np.array_equal(x, arrays[0]) for x in arrays)
+def _weights(factors: Sequence[float | None], *numbers: Array) -> Array:
+    """An example weighs by its share of each mean's count, as ``weighing`` has a batch do.
 
-
-def _weights(factors: Sequence[float | None], *counts: Array) -> Array:
-    """An example weighs by its share of each mean's count, as ``weighing`` has a batch do."""
-    total: Any = 0
-    for count, factor in zip(counts, [*factors, *[None] * len(counts)], strict=False):
-        count = count.reshape(-1).astype(np.float64)
-        if factor is None:
-            count = count + (count.sum() == 0)
-        total = total + count * (1 / count.sum() if factor is None else factor)
-    return total / len(counts)
+    ``numbers`` are each mean's count for the batch, and then its counts for the examples.
+    """
+    totals, xp = numbers[: len(numbers) // 2], get_array_module(numbers[-1])
+    counts = xp.stack([x.reshape(-1).astype(np.float64) for x in numbers[len(totals) :]])
+    if any(factors):
+        shares = [x * factor for x, factor in zip(counts, factors, strict=True) if factor]
+        return sum(shares) / len(shares)
+    # A mean of the weights, say, does not count examples.
+    sums = counts.sum(1)
+    used = xp.stack([adds_up(x, total) for x, total in zip(counts, totals, strict=True)])
+    weights = (used / (sums + (sums == 0))) @ counts / xp.maximum(used.sum(), 1)
+    return weights + ~used.any() / len(weights)
 
 
 class EmpiricalFisher(OuterProducts):
@@ -134,4 +140,10 @@ class EmpiricalFisher(OuterProducts):
     ) -> None:
         is_mean = reduction == "mean"
         build = partial(_term, loss_fn, is_mean, Separable(loss_fn, is_mean))
-        super().__init__(build, params, data, reduction, memory_budget, replay, progress, comm)
+        super().__init__(
+            build, loss_fn, params, data, reduction, memory_budget, replay, progress, comm
+        )
+
+    def _build(self) -> None:
+        self._loss.weighs_examples = True
+        super()._build()

@@ -1,6 +1,7 @@
 """The ways in which a question about curvature can have no answer."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -31,6 +32,16 @@ def require_count(name: str, value: int, least: int) -> None:
 def require_tolerance(name: str, value: float) -> None:
     if not isinstance(value, float | np.floating) or not 0 < value < 1:
         raise ValueError(f"{name} must be a number between 0 and 1, not {value!r}")
+
+
+def require_bytes(name: str, value: float) -> None:
+    if not isinstance(value, int | float | np.number) or not value >= 0:
+        raise ValueError(f"{name} is a number of bytes, not {value!r}")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r:.40}")
 
 
 def require_damping(value: float) -> None:

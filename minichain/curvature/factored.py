@@ -1,10 +1,10 @@
 """A matrix that is stored as a block for each parameter, and answers from those blocks."""
 
 import copy
-import inspect
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,34 +13,46 @@ from scipy.sparse.linalg import LinearOperator
 
 from minichain.backend.arrays import Array
 from minichain.backend.device import get_device_from_array, to_cpu
-from minichain.checks.frames import warn
 from minichain.core.observer import refuse_recording
 from minichain.curvature import eigen
 from minichain.curvature.eigen import Eigenpairs
-from minichain.curvature.errors import NegativeCurvatureError, require_count, require_damping
+from minichain.curvature.errors import (
+    ConvergenceError,
+    NegativeCurvatureError,
+    require_bytes,
+    require_choice,
+    require_count,
+    require_damping,
+    require_tolerance,
+)
 from minichain.curvature.estimates import Estimate
 from minichain.curvature.kronecker import ROUNDINGS, Eigen, Kronecker, diagonalized
 from minichain.curvature.layout import Layout, Params
-from minichain.curvature.methods import Methods
+from minichain.curvature.methods import TRACES, Methods
 from minichain.curvature.multiples import FactoredMultiple
 from minichain.curvature.operator import CurvatureOperator
+from minichain.curvature.owners import serialize_owners
 from minichain.curvature.ranks import OneProcess
 from minichain.serializers.npz import File, load_npz, save_npz
 from minichain.serializers.protocol import AbstractSerializer, CheckpointError, Deserializer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_LOST = (
-    "With damping={:g}, the smallest eigenvalue is lost in the rounding of the largest, so the "
-    "{} may be far off. Raise damping, scale the inputs alike, or use float64."
-)
+#: The check of each option that steers an iteration. It changes nothing here, but must make sense.
+_STEERING: dict[str, Callable[[str, Any], None]] = {
+    "tol": require_tolerance,
+    "maxiter": partial(require_count, least=1),
+    "samples": partial(require_count, least=1),
+    "memory_budget": require_bytes,
+    "method": partial(require_choice, choices=TRACES),
+}
 
 
 class Factored(CurvatureOperator):
     """What :class:`KFAC` and :class:`EKFAC` have in common.
 
     It keeps no graph, so it stays the same matrix when the params move on. Its methods take the
-    arguments of :class:`CurvatureOperator`'s, and ignore those that steer an iteration.
+    arguments of :class:`CurvatureOperator`'s, but need none that steers an iteration.
     """
 
     _Block: ClassVar[Any]
@@ -100,14 +112,22 @@ class Factored(CurvatureOperator):
 
     # What the blocks tell
 
-    def eigs(self, k: int = 1, which: str = "largest", **unused: Any) -> Eigenpairs:  # type: ignore[override]
+    def eigs(
+        self,
+        k: int = 1,
+        which: str = "largest",
+        *,
+        tol: float | None = None,
+        maxiter: int = 10_000,
+        seed: int | None = 0,
+        memory_budget: float | None = None,
+    ) -> Eigenpairs:
         """Return the k most extreme eigenvalues, with eigenvectors and measured residuals."""
-        _require_known(Methods.eigs, unused)
+        _require_sense(tol=tol, maxiter=maxiter, memory_budget=memory_budget)
         require_count("k", k, 1)
         if k > self.shape[0]:
             raise ValueError(f"k is {k}, but there are only {self.shape[0]} eigenvalues")
-        if which not in eigen.ENDS:
-            raise ValueError(f"which must be one of {list(eigen.ENDS)}, not {which!r}")
+        require_choice("which", which, eigen.ENDS)
         return self._ranks.drive("eigs", lambda: self._eigs(k, which))
 
     def _eigs(self, k: int, which: str) -> Eigenpairs:
@@ -121,62 +141,81 @@ class Factored(CurvatureOperator):
         residuals = np.array(gaps, self.dtype) + 4 * self._eps * values.max()
         return Eigenpairs(values[chosen], np.array(vectors).T, residuals)
 
-    def trace(self, samples: int = 100, seed: int | None = None, **unused: Any) -> Estimate:  # type: ignore[override]
+    def trace(
+        self, samples: int = 100, seed: int | None = None, *, method: str = "hutchinson"
+    ) -> Estimate:
         """Return the sum of the eigenvalues. It is exact, so its standard error is 0."""
-        _require_known(Methods.trace, unused)
+        _require_sense(samples=samples, method=method)
         return Estimate(float(self.diagonal().value.sum()), 0.0)
 
     def diagonal(
         self, samples: int = 100, seed: int | None = None, *, exact: bool = True
     ) -> Estimate:
         """Return the diagonal. It is exact, so its standard errors are 0."""
+        _require_sense(samples=samples)
         value = to_cpu(self._layout.join([x.diagonal() for x in self._stored], np.float64))
         return Estimate(value, np.zeros_like(value))
 
-    def solve(self, b: Array, damping: float = 0.0, **unused: Any) -> Array:  # type: ignore[override]
+    def solve(
+        self,
+        b: Array,
+        damping: float = 0.0,
+        *,
+        tol: float | None = None,
+        maxiter: int = 10_000,
+        preconditioner: Any = None,
+    ) -> Array:
         """Return x with ``K @ x + damping * x = b``, for a flat vector or for each column.
 
         The damping is added to the eigenvalues themselves, and not to each factor's.
 
         Raises:
             NegativeCurvatureError: The damped matrix is singular, or not positive definite.
+            ConvergenceError: A damped eigenvalue is lost in rounding.
         """
         with self._ranks.together():
-            _require_known(Methods.solve, unused)
+            _require_sense(tol=tol, maxiter=maxiter)
             b = self._layout.checked(b, "b", columns=True)
             if not np.isfinite(to_cpu(b)).all():
                 raise ValueError("b must be finite")
             columns = self._ranks.agreed("vectors", to_cpu(b).reshape(len(b), -1))
-            x, doubt = self._ranks.drive("solve", lambda: self._solve(columns, damping))
-            if doubt:
-                warn(_LOST.format(damping, "solution"))
+            x = self._ranks.drive("solve", lambda: self._solve(columns, damping))
             return get_device_from_array(b).send(np.array(x, b.dtype).T.reshape(b.shape))
 
-    def _solve(self, columns: np.ndarray, damping: float) -> tuple[list[np.ndarray], bool]:
-        return [self._inverse_times(b, damping) for b in columns.T], self._is_lost(damping)
+    def _solve(self, columns: np.ndarray, damping: float) -> list[np.ndarray]:
+        self._require_positive(damping)
+        self._require_above_rounding(damping)
+        return [self._inverse_times(b, damping) for b in columns.T]
 
     def logdet(self, damping: float = 0.0) -> float:
         """Return the logarithm of the determinant of ``K + damping * I``: -inf if that is singular.
 
         Raises:
             NegativeCurvatureError: The damping makes an eigenvalue negative.
+            ConvergenceError: A damped eigenvalue is lost in rounding.
         """
 
-        def work() -> tuple[float, bool]:
+        def work() -> float:
             self._require_positive(damping, or_zero=True)
             with np.errstate(divide="ignore"):
                 logs = np.log(self._eigenvalues().astype(np.float64) + damping)
-            return float(logs.sum()), self._is_lost(damping)
+            if math.isfinite(value := float(logs.sum())):
+                self._require_above_rounding(damping)
+            return value
 
-        value, doubt = self._ranks.drive("logdet", work)
-        if doubt and math.isfinite(value):
-            warn(_LOST.format(damping, "log determinant"))
-        return value
+        return self._ranks.drive("logdet", work)
 
-    def _is_lost(self, damping: float) -> bool:
-        """Whether rounding may have changed the smallest damped eigenvalue by a tenth."""
-        lowest, highest = self._ends()
-        return lowest + damping < 10 * ROUNDINGS * np.finfo(self.dtype).eps * highest
+    def _require_above_rounding(self, damping: float) -> None:
+        """Raise if rounding may have changed a damped eigenvalue by a tenth."""
+        (lowest, highest), margin = self._ends(), 10 * ROUNDINGS
+        if lowest + damping >= 2 * margin * np.finfo(self.dtype).eps * highest:
+            return  # which spares a closer look
+        needs = [margin * x.noise() - to_cpu(x.values) for x in self._eigen if x.values.size]
+        if damping < (least := max(x.max() for x in needs)):
+            raise ConvergenceError(
+                f"With damping={damping:g}, an eigenvalue is lost in the rounding of larger ones. "
+                f"Raise damping to {1.1 * least:.2g}, standardize the inputs, or use float64."
+            )
 
     def _eigenvalues(self) -> np.ndarray:
         return to_cpu(self._layout.join([block.values for block in self._eigen]))
@@ -228,7 +267,7 @@ class Factored(CurvatureOperator):
         """Return the operator that :meth:`save` wrote, with the dtype and device of ``params``.
 
         Raises:
-            CheckpointError: The file is damaged or foreign, or was saved for other shapes.
+            CheckpointError: The file is damaged or foreign, or was saved for other params.
         """
         self = cls.__new__(cls)
         self._layout, self._ranks, self.progress = Layout(params), OneProcess(), True
@@ -241,23 +280,33 @@ class Factored(CurvatureOperator):
         """Save or load, as ``save_npz`` and ``load_npz`` do."""
         layout, name = self._layout, "KFAC" if self._Block is Kronecker else "EKFAC"
         shapes = json.dumps([x.shape for x in layout.variables])
-        header = {"factors_version": FORMAT_VERSION, "operator": name, "shapes": shapes}
-        for key, expected in header.items():
+        version = serializer.rebind("factors_version", FORMAT_VERSION)
+        if version not in range(1, FORMAT_VERSION + 1):
+            raise CheckpointError(
+                f"its factors_version is {version}, and this minichain reads 1 to {FORMAT_VERSION}"
+            )
+        for key, expected in ("operator", name), ("shapes", shapes):
             if (found := serializer.rebind(key, expected)) != expected:
-                raise CheckpointError(f"its {key} is {found}, but {expected} is needed")
+                raise CheckpointError(f"its {key} is {found!s:.150}, but {expected:.150} is needed")
+        if version > 1:
+            serialize_owners(serializer, layout)
 
         def array(key: str, value: Array, shape: Any = None) -> Array:
             value = serializer.rebind(key, value, shape, layout.dtype)
             return None if value is None else layout.device.send(value)
 
-        blocks = [
-            self._Block(*(array(f"{i}/{key}", x) for key, x in block._asdict().items()))
-            for i, block in enumerate(self._stored)
-        ]
-        if isinstance(serializer, Deserializer):
-            for i, (block, x) in enumerate(zip(blocks, layout.variables, strict=True)):
-                if not (block.fits(x.size) and is_finite(block)):
-                    raise CheckpointError(f"its factors for {layout.names[i]} are damaged")
+        def block(i: int) -> Any:
+            keys = [f"{i}/{field}" for field in self._Block._fields]
+            if not isinstance(serializer, Deserializer):
+                return self._Block(*map(array, keys, self._stored[i]))
+            claimed = [*map(serializer.shape_of, keys)]
+            if self._Block.fits(layout.variables[i].shape, *claimed):
+                found = self._Block(*map(array, keys, [None] * len(keys), claimed))
+                if is_finite(found):
+                    return found
+            raise CheckpointError(f"its factors for {layout.names[i]} are damaged")
+
+        blocks = [*map(block, range(len(self._stored)))]
         gradient = array("gradient", self._gradient, (layout.size,))
         self._stored, self._gradient = blocks, gradient
         self._value = serializer.rebind("loss", self._value)
@@ -265,8 +314,10 @@ class Factored(CurvatureOperator):
             self._diagonalized = blocks if self._Block is Eigen else None
 
 
-def _require_known(method: Any, options: dict[str, Any]) -> None:
-    inspect.signature(method).bind_partial(**options)
+def _require_sense(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            _STEERING[name](name, value)
 
 
 def is_finite(block: Iterable[Array]) -> bool:

@@ -7,15 +7,16 @@ from typing import Any
 
 from minichain import functions as F
 from minichain.backend.device import to_cpu
+from minichain.core.config import config
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.draws import Draws
 from minichain.curvature.layout import Params
 from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.model_pass import ModelPass
+from minichain.curvature.model_pass import LINEAR, ModelPass, loss_of_model
 from minichain.curvature.outer_products import OuterProducts
 from minichain.curvature.roots import Root, require_convex, root_of
-from minichain.curvature.term import Factor, Term, linearized
+from minichain.curvature.term import Factor, Term, arrays_of, linearized
 
 
 def _term(
@@ -30,7 +31,10 @@ def _term(
     gradient, jacobian = linearized(model.outputs, params, model.slopes, replay)
     if not math.isfinite(to_cpu(model.loss.array).item()):
         return Term(model.loss, gradient, [], [])  # ``Graphs`` says what is wrong
-    model.warn_if_linear("Fisher")
+    # A batch whose loss is a constant adds nothing, whatever the distribution.
+    slopes = (g for g in arrays_of(model.slopes) if g is not None)
+    if config.recorder is None and model.is_linear and any(to_cpu(g.any()) for g in slopes):
+        raise ValueError(LINEAR.format("Fisher has no distribution to draw targets from"))
     require_convex(root := root_of(model), "Fisher")
     rows, columns = root.rows, list(draws.columns(root, batch))
 
@@ -92,7 +96,10 @@ class Fisher(OuterProducts):
     ) -> None:
         self._draws = Draws(samples, seed, comm)
         build = partial(_term, model_fn, loss_fn, self._draws)
-        super().__init__(build, params, data, reduction, memory_budget, replay, progress, comm)
+        whole = partial(loss_of_model, model_fn, loss_fn)
+        super().__init__(
+            build, whole, params, data, reduction, memory_budget, replay, progress, comm
+        )
 
     def _build(self) -> None:
         self._draws.renew()

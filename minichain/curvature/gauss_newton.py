@@ -8,7 +8,7 @@ from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.layout import Params
 from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.model_pass import ModelPass
+from minichain.curvature.model_pass import ModelPass, loss_of_model
 from minichain.curvature.outer_products import OuterProducts
 from minichain.curvature.roots import root_of
 from minichain.curvature.term import Factor, Term, linearized
@@ -70,4 +70,7 @@ class GaussNewton(OuterProducts):
         comm: Any = None,
     ) -> None:
         build = partial(_term, model_fn, loss_fn)
-        super().__init__(build, params, data, reduction, memory_budget, replay, progress, comm)
+        whole = partial(loss_of_model, model_fn, loss_fn)
+        super().__init__(
+            build, whole, params, data, reduction, memory_budget, replay, progress, comm
+        )

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from minichain.backend import random
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, get_array_module
 from minichain.backend.device import to_cpu
-from minichain.checks.frames import warn
-from minichain.curvature import batches, weighing
+from minichain.curvature import weighing
+from minichain.curvature.additivity import NoValue, means_to_weigh
 from minichain.curvature.batches import Batch
 from minichain.curvature.errors import NonFiniteLoss, SingularLoss, StaleError
 from minichain.curvature.flat_sums import GradientSum, with_product
@@ -22,8 +22,18 @@ from minichain.curvature.ranks import OneProcess
 from minichain.curvature.rebuilding import FirstPass
 from minichain.curvature.snapshot import Snapshot
 from minichain.curvature.term import Factor, Term, arrays_of
+from minichain.curvature.weighing import Factors, Tally
 from minichain.functions.denominators import Means
 from minichain.functions.repeating import interruptible
+from minichain.tracing.fingerprint import may_draw
+
+#: For each rank, the tallies of its batches.
+Shards: TypeAlias = Sequence[list[Tally]]
+
+_EMPTY = (
+    " If it divides by a count that is 0 there, have it return "
+    "counted_mean(total / max(count, 1), count)."
+)
 
 
 class Unreached(ValueError):
@@ -63,22 +73,38 @@ class Graphs:
         self.noise = noise or random.Tape()
         if not ranks.is_alone:
             ranks.require_same("parameters", layout.point())
+        if noise is None:  # the data may be new as well
+            loss.weighed.clear()
         with loss.switches.restored(), Progress(progress, "building", "batches") as bar:
             with self.noise.playing() if noise else self.noise.recording():
-                factors, doubt = self._build(bar, on_batch, sums)
-            self.noise.settle(self._rehearse)
-            if not weighing.are_same(factors, loss.factors):
+                shards, fault = self._build(bar, on_batch, sums)
+            self.noise.settle(self._rehearse, lambda: may_draw(loss.build))
+            if not weighing.are_same(factors := self._factors(shards, fault, bar), loss.factors):
                 loss.factors = factors
                 with self.noise.playing():
-                    factors, doubt = self._build(bar, None, sums)
-                if not weighing.are_same(factors, loss.factors):
-                    doubt = doubt or "gets other counts on each pass through the data"
-        if doubt:
-            warn(
-                "The result may not be the whole data set's. Some means divide by counts, such as "
-                "of labels that are not ignored, that are out of proportion to the batches' sizes. "
-                f"They could not be weighed by those counts, since loss_fn {doubt}."
-            )
+                    shards, fault = self._build(bar, None, sums)
+                if not weighing.are_same(self._factors(shards, fault, bar), factors):
+                    raise StaleError(
+                        "The means in loss_fn have other counts on each pass through the data. "
+                        "data must give the same examples each time: pass a list of the batches."
+                    )
+        if fault:
+            raise fault
+
+    def _factors(self, shards: Shards, fault: Exception | None, bar: Progress) -> Factors:
+        """Return the factors that a pass with these counts should have had."""
+        loss, tallies = self.loss, [batch for shard in shards for batch in shard]
+        if len(tallies) < 2:
+            return ()
+        if (numbers := frozenset(len(batch.counts) for batch in tallies)) not in loss.weighed:
+            try:
+                with self.noise.playing():
+                    places = means_to_weigh(loss, self.layout, self.ranks, shards, bar)
+            except NoValue as error:
+                raise fault or error from None
+            loss.weighed[numbers] = places
+        factors = weighing.factors_for(tallies, loss.weighed[numbers] & weighing.weighable(tallies))
+        return () if not loss.factors and weighing.change_nothing(factors, tallies) else factors
 
     def _rehearse(self) -> None:
         """Go through the data again, and raise if the noise was not the same."""
@@ -89,8 +115,11 @@ class Graphs:
 
     def _build(
         self, bar: Progress, on_batch: Callable[[Batch], None] | None, sums: Sums | None
-    ) -> tuple[weighing.Factors, str | None]:
-        """Make a pass with the loss's factors, and return those that it should have had."""
+    ) -> tuple[Shards, NonFiniteLoss | None]:
+        """Make a pass with the loss's factors. Return the counts, and a fault that others may mend.
+
+        That is a mean of no numbers: NaN, until it is known to weigh nothing.
+        """
         loss, params = self.loss, self.layout.variables
         #: Each batch's factors, or None if they did not fit the budget.
         self.kept: list[Sequence[Factor]] | None = None
@@ -98,7 +127,9 @@ class Graphs:
         value, reached, keeper = 0.0, False, Keeper(loss, params)
         gradient = self._gradient = GradientSum(self.layout)
         fault: NonFiniteLoss | None = None
-        lengths, tallies, sizes = [], [], self.first_pass.sizes
+        empty: NonFiniteLoss | None = None
+        tallies, sizes = [], self.first_pass.sizes
+        is_averaged = loss.is_mean and loss.data is not None
         if sums is not None:
             sums.clear()
         for batch, size in loss.batches(self.layout):
@@ -112,25 +143,29 @@ class Graphs:
                 fault = SingularLoss(f"The loss has no value{where}: {error}")
                 break
             own = to_cpu(term.loss.array).item()
+            self.first_pass.note(term, batch, size)
+            if is_averaged:
+                tallies.append(Tally(size, weighing.counts_of(means)))
             if not math.isfinite(own):
-                fault = NonFiniteLoss(f"The loss is {own}{where}, so it has no derivatives.")
+                message = f"The loss is {own}{where}, so it has no derivatives."
+                if is_averaged and 0 in tallies[-1].counts:
+                    empty = empty or NonFiniteLoss(message + _EMPTY)
+                    continue
+                fault = NonFiniteLoss(message + _EMPTY * (is_averaged and math.isnan(own)))
                 break
             value += size * own
             gradient.add(size, arrays_of(term.gradient))
             reached = reached or term.depends_on_params()
-            self.first_pass.note(term, batch, size)
             keeper.offer(term)
             if sums is not None:
                 sums.add(term, batch, size)
-            lengths.append(batch.lengths())
-            if loss.is_mean and loss.data is not None:
-                tallies.append(weighing.tally(size, term.loss, means.found))
             del term, means  # before the next one is built
             bar.step()
 
         self._own_value = value
-        shards = self.ranks.gather("building", (sum(sizes), value, reached, fault, tallies))
-        counts, values, reaches, faults, counted = zip(*shards, strict=True)
+        found = sum(sizes), value, reached or empty, fault, empty, tallies
+        shards = self.ranks.gather("building", found)
+        counts, values, reaches, faults, empties, counted = zip(*shards, strict=True)
         for rank, fault in enumerate(faults):
             if fault:
                 raise fault if self.ranks.is_alone else type(fault)(f"Rank {rank}: {fault}")
@@ -141,14 +176,12 @@ class Graphs:
                 "The loss does not depend on any of params. loss_fn must compute it from "
                 "those very Variables, and not from their arrays or from copies."
             )
-        if self.loss.is_mean:
-            batches.warn_of_doubtful_sizes(lengths)
         divisor = self.first_pass.divisor = sum(counts) if self.loss.is_mean else 1
         self.value = sum(values) / divisor
         if not self.ranks.is_alone:
             gradient.total = self.total(gradient.total)
         self.kept, self.snapshot = keeper.kept, Snapshot(keeper.parameters.values())
-        return weighing.factors_for([batch for shard in counted for batch in shard])
+        return counted, next(filter(None, empties), None)
 
     @property
     def gradient(self) -> Array:
@@ -175,7 +208,7 @@ class Graphs:
                 for factors, size in zip(self.kept, sizes, strict=True):
                     product = with_product(layout, product, size / first.divisor, factors, parts)
                     bar.step()
-        if layout.xp is not np and product is not None:
+        if get_array_module(changed) is not np and product is not None:
             product = layout.xp.where(changed, layout.dtype.type(np.nan), product)
         return self.total(product)
 

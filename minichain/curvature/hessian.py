@@ -32,9 +32,9 @@ class Hessian(CurvatureOperator):
         params: A Link, or any Variables that ``loss_fn`` uses.
         data: The batches: a list or anything else that can be read repeatedly, a function
             that returns a new iterator over them, or a ``SerialIterator``.
-        reduction: How ``loss_fn`` treats a batch's examples. With "mean", each batch
-            weighs by its size, and each :func:`counted_mean` in it, such as a cross-entropy
-            with ignored labels, by its count. With "sum", the batches are added.
+        reduction: With "mean", the result is that of one batch with all the data: each mean
+            in ``loss_fn`` weighs by its count, and a loss for which that fails is refused.
+            With "sum", the batches' losses are added as they are.
         memory_budget: The bytes that the batches' graphs may take, 1 GiB by default.
             If they need more, each product starts again from the data, batch by batch.
         replay: Record the first product, and repeat it as a list of array calls.
@@ -61,4 +61,6 @@ class Hessian(CurvatureOperator):
         comm: Any = None,
     ) -> None:
         build = partial(hessian_term, loss_fn)
-        super().__init__(build, params, data, reduction, memory_budget, replay, progress, comm)
+        super().__init__(
+            build, loss_fn, params, data, reduction, memory_budget, replay, progress, comm
+        )

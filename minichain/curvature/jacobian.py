@@ -77,10 +77,11 @@ class Jacobian(LinearOperator):
         comm: Any = None,
     ) -> None:
         self._ranks, self.progress = ranks_of(comm), progress
-        self._rank = getattr(comm, "rank", 0)
         with self._ranks.together():
             self._ranks.enrol(self)
-            self._loss = Loss(partial(_term, model_fn), data, "sum", memory_budget, replay)
+            self._loss = Loss(
+                partial(_term, model_fn), model_fn, data, "sum", memory_budget, replay
+            )
             self._params = params if isinstance(params, Link) else Layout(params).variables
             self.refresh()
 
@@ -102,7 +103,7 @@ class Jacobian(LinearOperator):
                 ) from None
             self._layout, self._built = layout, graphs
             shards = self._ranks.gather("counting rows", sum(lengths))
-            self._edges = np.cumsum([sum(shards[: self._rank]), *lengths])
+            self._edges = np.cumsum([sum(shards[: self._ranks.index]), *lengths])
             super().__init__(layout.dtype, (sum(shards), layout.size))
 
     @property

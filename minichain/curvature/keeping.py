@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from minichain.backend.arrays import Array
 from minichain.backend.memory import memory_id
 from minichain.checks.held import held_memory
 from minichain.core.backprop import reachable
 from minichain.core.function_node import FunctionNode, clock
-from minichain.core.variable import Variable, VariableNode
+from minichain.core.variable import Variable
 from minichain.curvature.loss import Loss
 from minichain.curvature.term import Factor, Term
-from minichain.functions.math.arithmetic import Identity
 from minichain.parameter import Parameter
 
 # A FunctionNode with its edges and its step in a program, measured with tracemalloc.
@@ -40,7 +38,6 @@ class Keeper:
         self.parameters.update((id(x), x) for x in others)
         if self.kept is None:
             return
-        _copy_data(functions, targets | {x.node for x in self.parameters.values()})
         self.kept.append(term.factors)
         self._unmeasured.append(functions)
         # One batch's graph has to fit in any case, so rebuilding it alone would save nothing.
@@ -56,29 +53,3 @@ class Keeper:
         for x in self.parameters.values():  # which all batches share
             blocks.pop(memory_id(x._array), None)
         return sum(blocks.values()) + _BYTES_PER_FUNCTION * len(functions)
-
-
-def _copy_data(functions: list[FunctionNode], sources: set[VariableNode]) -> None:
-    """Give the graph its own copy of each array that does not come from a parameter.
-
-    Such an array may be the caller's, like a buffer that is refilled for each batch.
-    """
-    dependent: set[FunctionNode | None] = set()
-    safe: dict[int, tuple[Array, Array]] = {}  # with the original, which pins its id
-
-    def depends(node: VariableNode) -> bool:
-        # F.identity(w, x) hands x on as it is, though its node also takes a parameter.
-        while isinstance(node.creator, Identity) and node not in sources:
-            position = [reference() for reference in node.creator.outputs].index(node)
-            node = node.creator.inputs[position]
-        return node in sources or node.creator in dependent
-
-    for function in functions:
-        if any(map(depends, function.inputs)):
-            dependent.add(function)
-            safe.update((id(y), (y, y)) for y in function.retained_outputs.values())
-            for i, array in function.retained_inputs.items():
-                if id(array) not in safe:
-                    own = array if depends(function.inputs[i]) else array.copy(order="K")
-                    safe[id(array)] = array, own
-                function.retained_inputs[i] = safe[id(array)][1]

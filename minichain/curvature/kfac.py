@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+from minichain.checks.frames import warn
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.draws import Draws
@@ -17,7 +18,7 @@ from minichain.curvature.graphs import Graphs
 from minichain.curvature.kronecker import Kronecker
 from minichain.curvature.layout import Params
 from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.model_pass import ModelPass
+from minichain.curvature.model_pass import LINEAR, ModelPass, loss_of_model
 from minichain.curvature.moments import Layers, Moments
 from minichain.curvature.term import Term, gradient_of
 from minichain.curvature.uses import InPlainSight
@@ -33,7 +34,8 @@ def _term(
 ) -> Term:
     with InPlainSight():
         model = ModelPass(model_fn, loss_fn, batch, params)
-    model.warn_if_linear("K-FAC")
+    if model.is_linear:
+        warn(LINEAR.format("the Gauss-Newton matrix and K-FAC are zero"))
     gradient = gradient_of(model.outputs, params, model.slopes, record=False)
     return Term(model.loss, gradient, [Layers(model, params, draws, replay)], model.slopes)
 
@@ -92,7 +94,10 @@ class KFAC(Factored):
             GaussNewton, model_fn, loss_fn, data=data, reduction=reduction, **options
         )
         build = partial(_term, model_fn, loss_fn, self._draws)
-        super().__init__(build, params, data, reduction, memory_budget, replay, progress, comm)
+        whole = partial(loss_of_model, model_fn, loss_fn)
+        super().__init__(
+            build, whole, params, data, reduction, memory_budget, replay, progress, comm
+        )
 
     def _build(self) -> None:
         if not self._needs_graphs:

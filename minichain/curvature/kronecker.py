@@ -5,12 +5,13 @@ product multiplies it as ``left @ V @ right``. Its eigenvectors are the outer pr
 factors' eigenvectors, and its eigenvalues the products of theirs.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, Shape, get_array_module
 from minichain.backend.device import to_cpu
 
 #: An eigenvalue within this many rounding errors of zero counts as zero.
@@ -35,12 +36,14 @@ class Kronecker(NamedTuple):
     def scaled(self, c: float) -> "Kronecker":
         return self._replace(left=c * self.left)
 
-    def fits(self, size: int) -> bool:
-        """Whether this is a block for a parameter of that size."""
-        if not all(x is not None and x.ndim in (2, 3) and x.shape[1] == x.shape[-1] for x in self):
+    @staticmethod
+    def fits(param: Shape, *shapes: Any) -> bool:
+        """Whether arrays of these shapes make a block for a parameter of that shape."""
+        if not all(x and len(x) in (2, 3) and x[1] == x[-1] for x in shapes):
             return False
-        (groups, rows), (others, columns) = (x.shape[:2] for x in self)
-        return groups == others and groups * rows * columns == size
+        left, right = shapes
+        is_dense = 3 in (len(left), len(right))
+        return left[0] == right[0] and _is_cut(param, is_dense, left[0], left[1], right[1])
 
 
 class Eigen(NamedTuple):
@@ -72,12 +75,33 @@ class Eigen(NamedTuple):
     def scaled(self, c: float) -> "Eigen":
         return self._replace(values=c * self.values)
 
-    def fits(self, size: int) -> bool:
-        if self.values is None or self.values.ndim != 3 or self.values.size != size:
+    def noise(self) -> np.ndarray:
+        """Return how far rounding in the factors may have moved each eigenvalue."""
+        values, diagonal = to_cpu(self.values), to_cpu(self.diagonal())
+        noise = np.zeros(values.shape)
+        for basis, across in (self.left, 1), (self.right, 0):
+            for group, vectors in enumerate(() if basis is None else to_cpu(basis)):
+                # Summed across the other factor, the block is a multiple of this one.
+                block, scales = values[group], np.sqrt(diagonal[group].sum(across))
+                own = _noise(scales, vectors, block.sum(across).max())
+                shares = block.sum(1 - across, keepdims=True) / (block.sum() or 1)
+                noise[group] += np.expand_dims(own, across) * shares
+        return noise
+
+    @staticmethod
+    def fits(param: Shape, *shapes: Any) -> bool:
+        left, right, values = shapes
+        if not values or len(values) != 3:
             return False
-        groups, *sides = self.values.shape
-        pairs = zip((self.left, self.right), sides, strict=True)
-        return all(x is None or x.shape == (groups, n, n) for x, n in pairs)
+        pairs = zip((left, right), values[1:], strict=True)
+        are_square = all(x in (None, (values[0], n, n)) for x, n in pairs)
+        return are_square and _is_cut(param, (left, right) != (None, None), *values)
+
+
+def _is_cut(param: Shape, is_dense: bool, groups: int, rows: int, columns: int) -> bool:
+    """A layer's V has the parameter's rows. That bounds the size of its factors."""
+    is_whole = groups * rows * columns == math.prod(param)
+    return is_whole and (not is_dense or (groups * rows,) == param[:1])
 
 
 def diagonalized(blocks: list[Kronecker]) -> list[Eigen]:
@@ -98,18 +122,26 @@ def _eigh(factor: Array) -> tuple[Array, Array]:
 
 def _eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A factor is often singular, so an eigenvalue that is only rounding becomes zero."""
-    eps, scales = np.finfo(matrix.dtype).eps, np.sqrt(matrix.diagonal())
-    # eigh errs in proportion to the largest eigenvalue, which would drown a much smaller feature.
-    is_uneven = ((scales > 0) & (scales < 0.01 * scales.max())).any()
-    working = matrix.astype(np.float64) if is_uneven else matrix
+    scales = np.sqrt(matrix.diagonal())
+    working = matrix.astype(np.float64) if _are_uneven(scales) else matrix
     # SciPy's, because NumPy's works in float64 whatever it is given.
     values, vectors = eigh(working, driver="evd", check_finite=False)
-    noise = np.finfo(working.dtype).eps * values[-1]
-    if working.dtype != matrix.dtype:
-        # Entry ij has itself been rounded, in proportion to scales[i] * scales[j].
-        noise = noise + eps * np.minimum((scales @ abs(vectors)) ** 2, values[-1])
-    values[values <= ROUNDINGS * noise] = 0
+    values[values <= ROUNDINGS * _noise(scales, vectors, values[-1])] = 0
     return values.astype(matrix.dtype, copy=False), vectors.astype(matrix.dtype, copy=False)
+
+
+def _are_uneven(scales: np.ndarray) -> bool:
+    """eigh errs in proportion to the largest eigenvalue, which drowns a far smaller feature."""
+    return bool(((scales > 0) & (scales < 0.01 * scales.max())).any())
+
+
+def _noise(scales: np.ndarray, vectors: np.ndarray, largest: float) -> np.ndarray:
+    """Return the rounding error in each eigenvalue of a factor whose diagonal is scales ** 2."""
+    eps, finest = np.finfo(scales.dtype).eps, np.finfo(np.float64).eps
+    if eps == finest or not _are_uneven(scales):
+        return np.full(len(scales), eps * largest)
+    # Entry ij has itself been rounded, in proportion to scales[i] * scales[j].
+    return finest * largest + eps * np.minimum((scales @ abs(vectors)) ** 2, largest)
 
 
 def _outer(left: Array, right: Array) -> Array:

@@ -1,14 +1,14 @@
 """A loss over a data set, and how to build its graph for one batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from minichain.core.config import using_config
 from minichain.core.variable import Variable
 from minichain.curvature import batches
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.compiled_product import CompiledProduct
+from minichain.curvature.errors import require_bytes
 from minichain.curvature.layout import Layout
 from minichain.curvature.term import Term, TermBuilder
 from minichain.curvature.weighing import Factors
@@ -21,26 +21,41 @@ MEMORY_BUDGET = 2**30
 class Loss:
     """It belongs to no one point."""
 
+    #: Whether each example gets one weight, which must then allow for every term of its loss.
+    weighs_examples = False
+
     def __init__(
-        self, build: TermBuilder, data: Data, reduction: str, memory_budget: float, replay: bool
+        self,
+        build: TermBuilder,
+        function: Callable[..., Variable],
+        data: Data,
+        reduction: str,
+        memory_budget: float,
+        replay: bool,
     ) -> None:
         if reduction not in ("mean", "sum"):
             raise ValueError(f'reduction must be "mean" or "sum", not {reduction!r:.40}')
-        if not isinstance(memory_budget, int | float | np.number) or not memory_budget >= 0:
-            raise ValueError(f"memory_budget is a number of bytes, not {memory_budget!r}")
+        require_bytes("memory_budget", memory_budget)
         batches.require_batches(data)
         self._build, self.data, self.is_mean = build, data, reduction == "mean"
         self.memory_budget, self.replay = memory_budget, replay
+        self._function = function
         self.switches = Switches()
         self.compiled_product = CompiledProduct(build)
         #: Those of the latest point. They seldom change, so they spare the next a second pass.
         self.factors: Factors = ()
+        #: The means that ``additivity`` chose to weigh, by how many means the batches take.
+        self.weighed: dict[frozenset[int], frozenset[int]] = {}
 
     def build(self, batch: Batch, means: Means, params: Sequence[Variable], replay: bool) -> Term:
         """Build a batch's graph. A gradient penalty may call cleargrads and backward in it."""
-        # The operator has its own copies of the data, and its own check of the params.
-        with keeping_grads(params), means, using_config("check_writes", False):
+        with keeping_grads(params), means:
             return self._build(batch, params, replay)
+
+    def value(self, batch: Batch, means: Means, params: Sequence[Variable]) -> Variable:
+        """Return a batch's loss, with no derivative."""
+        with keeping_grads(params), means:
+            return self._function(*batch.args, **batch.kwargs)
 
     def batches(self, layout: Layout) -> Iterator[tuple[Batch, int]]:
         """Yield each batch that counts, with its weight before normalization."""

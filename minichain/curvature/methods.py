@@ -15,12 +15,12 @@ import numpy as np
 from minichain.backend import random
 from minichain.backend.arrays import Array
 from minichain.backend.device import get_device_from_array, to_cpu
-from minichain.checks.frames import warn
 from minichain.curvature import eigen, estimates, preconditioners, rounding
 from minichain.curvature.density import Density, density
 from minichain.curvature.eigen import Eigenpairs
 from minichain.curvature.errors import (
     ConvergenceError,
+    require_choice,
     require_count,
     require_damping,
     require_room,
@@ -37,7 +37,7 @@ from minichain.curvature.xtrace import xtrace
 T = TypeVar("T")
 
 #: Each estimator of the trace, and the fewest products that give it an error bar.
-_TRACES = {"hutchinson": (estimates.trace, 2), "xtrace": (xtrace, 8)}
+TRACES = {"hutchinson": (estimates.trace, 2), "xtrace": (xtrace, 8)}
 
 
 class Methods(Products):
@@ -77,8 +77,7 @@ class Methods(Products):
             require_count("k", k, 1)
             if k > self.shape[0]:
                 raise ValueError(f"k is {k}, but there are only {self.shape[0]} eigenvalues")
-            if which not in eigen.ENDS:
-                raise ValueError(f"which must be one of {list(eigen.ENDS)}, not {which!r}")
+            require_choice("which", which, eigen.ENDS)
             with self._matrix("eigs", limit=maxiter) as matrix:
                 capacity, rng = eigen.capacity_for(matrix, k, memory_budget), self._generator(seed)
                 work = partial(eigen.eigs, matrix, k, which, tol, capacity, rng)
@@ -105,9 +104,8 @@ class Methods(Products):
         600.0
         """
         with self._matrix("trace", samples) as matrix:
-            if method not in _TRACES:
-                raise ValueError(f"method must be one of {list(_TRACES)}, not {method!r}")
-            estimator, least = _TRACES[method]
+            require_choice("method", method, TRACES)
+            estimator, least = TRACES[method]
             require_count("samples", samples, least)
             work = partial(estimator, matrix, samples, self._generator(seed))
             return self._ranks.drive(f"trace({samples}, {method!r})", work)
@@ -173,8 +171,7 @@ class Methods(Products):
             b: A flat vector, or a matrix of them as columns.
             damping: Added to every eigenvalue.
             tol: The measured residual is at most this share of b's norm. By default
-                3e-4 in float32 and 1e-8 in float64. It warns if rounding in the
-                products is larger than that.
+                3e-4 in float32 and 1e-8 in float64.
             maxiter: The most steps for each column.
             preconditioner: Something like H that is cheap to invert, which saves steps and
                 leaves the answer as it is: a curvature operator such as K-FAC, a matrix, or
@@ -183,7 +180,8 @@ class Methods(Products):
 
         Raises:
             NegativeCurvatureError: A step found the damped matrix not positive definite.
-            ConvergenceError: The residual did not fall to ``tol``.
+            ConvergenceError: The residual did not fall to ``tol``, or rounding in the
+                products is larger than that.
 
         >>> x = minichain.Variable(np.array([1.0, 2.0]))
         >>> H = minichain.curvature.Hessian(lambda: F.sum(x**4), [x])
@@ -202,13 +200,11 @@ class Methods(Products):
             columns = self._ranks.agreed("vectors", columns)
             damping = self._ranks.agreed("damping", np.array([damping], np.float64)).item()
 
-            def work() -> tuple[np.ndarray, str | None]:
+            def work() -> np.ndarray:
                 inverse = preconditioners.inverse(preconditioner, matrix, damping)
                 return solve_columns(matrix, columns, damping, tol, maxiter, inverse)
 
-            x, doubt = self._ranks.drive("solve", work)
-            if doubt:
-                warn(doubt)
+            x = self._ranks.drive("solve", work)
             return get_device_from_array(b).send(x.reshape(b.shape))
 
     def dense(self, max_size: int = 5000) -> np.ndarray:

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minichain.checks.frames import warn
 from minichain.core.variable import Variable, detached
 from minichain.curvature.batches import Batch
 from minichain.curvature.term import Parts, loss_gradient
+
+LINEAR = (
+    "loss_fn has no curvature in the model's outputs, so {}. If the model ends in log_softmax, "
+    "move that into loss_fn."
+)
 
 
 class ModelPass:
@@ -34,14 +38,19 @@ class ModelPass:
             )
         self.batch = batch
 
-    def warn_if_linear(self, name: str) -> None:
-        """A slope that is a constant has no curvature, which users seldom intend."""
+    @property
+    def is_linear(self) -> bool:
+        """Whether the loss's slopes are constants, so that it has no curvature."""
         slopes = [g for g in self.slopes if g is not None]
-        if slopes and not any(g.requires_grad for g in slopes):
-            warn(
-                f"loss_fn has no curvature in the model's outputs, so {name} gets zeros. If the "
-                "model ends in log_softmax, move that into loss_fn."
-            )
+        return bool(slopes) and not any(g.requires_grad for g in slopes)
+
+
+def loss_of_model(
+    model_fn: Callable[..., Any], loss_fn: Callable[..., Variable], *fields: Any
+) -> Variable:
+    """Return a batch's loss, as one graph."""
+    result, targets = call_model(model_fn, Batch(fields, {}))
+    return loss_fn(result if isinstance(result, Variable) else tuple(result), *targets)
 
 
 def call_model(model_fn: Callable[..., Any], batch: Batch) -> tuple[Any, tuple[Any, ...]]:

@@ -11,6 +11,7 @@ import numpy as np
 from minichain.backend import random
 from minichain.backend.arrays import Array
 from minichain.backend.device import to_cpu
+from minichain.checks.writes import to_keep
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Data
 from minichain.curvature.blocks import Blocks
@@ -20,7 +21,8 @@ from minichain.curvature.hessian import hessian_term
 from minichain.curvature.layout import Layout, Params
 from minichain.curvature.loss import MEMORY_BUDGET, Loss
 from minichain.curvature.ranks import ranks_of, served
-from minichain.curvature.same_data import SameData
+from minichain.curvature.same_data import SameData, another_function
+from minichain.curvature.snapshot import Snapshot
 from minichain.curvature.turns import exclusive
 from minichain.functions.repeating import holding, interruptible
 
@@ -63,11 +65,11 @@ class Objective:
         self._progress = progress and self._ranks.is_first
         with self._ranks.together():
             self._ranks.enrol(self)
-            self._loss = Loss(
-                partial(hessian_term, loss_fn), data, reduction, memory_budget, replay
-            )
+            build = partial(hessian_term, loss_fn)
+            self._loss = Loss(build, loss_fn, data, reduction, memory_budget, replay)
             self._layout = Layout(params)
-            self._data = SameData(loss_fn, data)
+            self._data = SameData(loss_fn, data, self._layout.variables)
+            self._known: tuple[list[Array], Snapshot, np.ndarray] | None = None
             with exclusive(self._layout.variables):
                 self._graphs: Graphs | None = self._build(None)
                 self.x0 = _as_host_float64(self._layout.point())
@@ -137,10 +139,26 @@ class Objective:
 
     def _build(self, noise: random.Tape | None) -> Graphs:
         data = self._data
-        data.batches.clear()
+        data.start()
         graphs = Graphs(self._loss, self._layout, self._ranks, self._progress, noise, data.note)
-        data.verify()
+        doubts = self._ranks.gather("comparing the data", data.doubt())
+        if self._known and (doubt := next(filter(None, doubts), None)):
+            # It may be a log or a shuffle. The value and the gradient at the last point will tell.
+            self._require_same_function(doubt, noise, *self._known)
+        data.look()
+        self._known = [*map(to_keep, self._layout.variables)], graphs.snapshot, _summary(graphs)
         return graphs
+
+    def _require_same_function(
+        self, doubt: str, noise: Any, arrays: list[Array], snapshot: Snapshot, then: np.ndarray
+    ) -> None:
+        with holding(self._layout.variables, arrays):
+            # A layer that is not optimized may have been given new weights, which is allowed.
+            if all(self._ranks.gather("comparing the weights", snapshot.is_current())):
+                now = _summary(Graphs(self._loss, self._layout, self._ranks, False, noise))
+                slack = 64 * self._layout.eps * np.nanmax(abs(then))
+                if not np.allclose(now, then, rtol=0, atol=slack, equal_nan=True):
+                    raise another_function(doubt)
 
     @contextmanager
     def _at(self, x: Array) -> Iterator[Graphs]:
@@ -149,10 +167,15 @@ class Objective:
             if not np.array_equal(x, self._point[0]):
                 self._point = x.copy(), self._layout.unflatten(x)
             with holding(self._layout.variables, self._point[1]):
-                if self._graphs is None or not self._graphs.snapshot.is_current():
+                is_built = self._graphs is not None and self._graphs.snapshot.is_current()
+                if not all(self._ranks.gather("comparing the point", is_built)) or not self._graphs:
                     self._graphs = None  # frees the old graphs before the new are made
                     self._graphs = self._build(self._noise)
                 yield self._graphs
+
+
+def _summary(graphs: Graphs) -> np.ndarray:
+    return np.append(_as_host_float64(graphs.gradient), graphs.value)
 
 
 def _as_host_float64(vector: Array) -> np.ndarray:

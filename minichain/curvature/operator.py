@@ -1,6 +1,6 @@
 """A curvature matrix as the graphs of a loss at one point."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class CurvatureOperator(Summable):
     def __init__(
         self,
         build: TermBuilder,
+        loss_fn: Callable[..., Any],
         params: Params,
         data: Data,
         reduction: str,
@@ -55,7 +56,7 @@ class CurvatureOperator(Summable):
         self.progress = progress
         with self._ranks.together():
             self._ranks.enrol(self)
-            self._loss = Loss(build, data, reduction, memory_budget, replay)
+            self._loss = Loss(build, loss_fn, data, reduction, memory_budget, replay)
             self._layout = Layout(params)
             self._link = params if isinstance(params, Link) else None
             self._build()

@@ -1,4 +1,4 @@
-"""A progress bar that appears only once the work has proved long."""
+"""A progress bar that appears only on a terminal, and once the work has proved long."""
 
 import time
 from typing import Any, Self
@@ -46,4 +46,5 @@ class Progress:
                 total=self._total,
                 initial=self.count,
                 leave=False,
+                disable=None,  # unless stderr is a terminal
             )

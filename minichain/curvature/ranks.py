@@ -30,6 +30,7 @@ _DRIFT = 1e-4
 class OneProcess:
     """The only rank, which has nobody to talk to."""
 
+    index = 0
     is_first = True
     is_alone = True
     #: Whether the other ranks are waiting for this one's orders.
@@ -93,7 +94,7 @@ class Ranks(OneProcess):
     is_alone = False
 
     def __init__(self, comm: Any) -> None:
-        self.exchange, self.is_first = Exchange(comm), comm.rank == 0
+        self.exchange, self.index, self.is_first = Exchange(comm), comm.rank, comm.rank == 0
         self._inside = self._in_product = False
         self._owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._numbers = itertools.count()

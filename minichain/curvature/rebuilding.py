@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from minichain.backend import random
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, on_gpu
 from minichain.backend.device import to_cpu
+from minichain.backend.memory import digest
 from minichain.backend.tree import flatten
 from minichain.curvature.batches import Batch
 from minichain.curvature.errors import StaleError
@@ -19,8 +20,8 @@ from minichain.curvature.term import Parts, Term, through
 from minichain.curvature.weighing import Factors, for_batch
 from minichain.functions.denominators import Means
 from minichain.functions.repeating import interruptible
+from minichain.tracing.signature import Signature
 from minichain.transforms.jit import MAX_SIGNATURES
-from minichain.transforms.signature import Signature
 
 
 class FirstPass:
@@ -113,8 +114,16 @@ def _fingerprint(loss: Array, batch: Batch) -> Array:
     """Return a few numbers that a change in the batch, or in the model's state, would move."""
     xp = get_array_module(loss)
     with np.errstate(invalid="ignore", over="ignore"):
-        sums = [a.sum(dtype=np.float64) for a in (loss, *batch.arrays())]
+        sums = [loss.sum(dtype=np.float64), *(n for a in batch.arrays() for n in _numbers(a))]
     return xp.stack([x if get_array_module(x) is xp else xp.asarray(x) for x in sums])
+
+
+def _numbers(array: Array) -> list[Array]:
+    """On a GPU, a digest would stall it. Weights by position keep a swap from cancelling there."""
+    if not on_gpu(array):
+        return [*np.frombuffer(digest(array)[:8], np.uint8).astype(np.float64)]
+    weights = get_array_module(array).arange(1.0, array.size + 1)
+    return [(array.ravel() * weights**0.5).sum()]
 
 
 def _not_repeatable(how: str) -> StaleError:

@@ -44,7 +44,7 @@ class BackwardMap:
         seeds = [as_variable(array) for array in cotangents]
         is_first = self._program is None and self.fallback_reason is None
         gradients = self._record(seeds) if is_first else self.eager(seeds)
-        return [None if gx is None else gx.array for gx in gradients]
+        return [None if gx is None else gx._looked_at() for gx in gradients]
 
     def fill(self, cotangents: Sequence[Array], out: Sequence[Array]) -> None:
         """Do what a call does, but write the gradients into the given arrays."""

@@ -3,9 +3,6 @@
 Its size does not tell. Where large terms cancel, a small product keeps their large errors.
 """
 
-import sys
-import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
@@ -15,13 +12,12 @@ from scipy.linalg import norm
 
 from minichain.backend import random
 from minichain.backend.device import to_cpu
-from minichain.checks.frames import PACKAGE
 from minichain.core.config import config, using_config
 from minichain.curvature.graphs import Graphs
 from minichain.curvature.layout import Layout
 from minichain.curvature.term import through
-from minichain.functions.repeating import holding, interruptible, undoing
-from minichain.transforms.bytecode import is_library
+from minichain.curvature.turns import lending
+from minichain.functions.repeating import interruptible, undoing
 
 Times: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -64,10 +60,10 @@ def rebuilt(graphs: Graphs, vs: np.ndarray, dtype: type | None) -> np.ndarray | 
     parameters, total = graphs.snapshot.variables, None
     # The noise can be kept as it was only if all of it was drawn in float32.
     is_mixed = graphs.noise.keys and any(x.dtype == np.float64 for x in parameters)
-    if not is_mixed and not _user_has_other_threads():  # which may be using the Parameters
-        arrays = [x.array.astype(dtype or x.dtype) for x in parameters]
+    if not is_mixed:
+        arrays = [x._array.astype(dtype or x.dtype) for x in parameters]
         # A loss may refuse float64 in any way, and then the other measure will do.
-        with suppress(Exception), holding(parameters, arrays):
+        with suppress(Exception), lending(parameters, arrays):
             total = _products(graphs, vs, dtype)
     if any(graphs.ranks.gather("measuring rounding", total is None)):
         return None
@@ -88,12 +84,3 @@ def _products(graphs: Graphs, vs: np.ndarray, dtype: type | None) -> np.ndarray 
                 parts = through(factors, layout.split(layout.device.send(v)))
                 row += weight * to_cpu(layout.join(parts))
     return sums if np.isfinite(sums).all() else None
-
-
-def _user_has_other_threads() -> bool:
-    """A notebook or a progress bar has threads too, but those run only a library's code."""
-    stacks = sys._current_frames()
-    del stacks[threading.get_ident()]
-    frames = (frame for top in stacks.values() for frame, _ in traceback.walk_stack(top))
-    files = {frame.f_code.co_filename for frame in frames}
-    return any(file.startswith(PACKAGE) or not is_library(file) for file in files)

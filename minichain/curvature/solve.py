@@ -56,16 +56,16 @@ def solve_columns(
     tol: float,
     maxiter: int,
     inverse: Inverse | None,
-) -> tuple[np.ndarray, str | None]:
-    """Solve for each column, and say why the answers are doubtful, if they are."""
+) -> np.ndarray:
+    """Solve for each column."""
     xs = np.empty_like(bs)
     for i, b in enumerate(bs.T):
         xs[:, i] = solve(matrix, b, damping, tol, maxiter, inverse)
     # The residual is measured with rounded products, and is only as true as they are.
     for error, b in zip(matrix.errors(xs.T) if xs.size else (), bs.T, strict=True):
         if norm(error) > tol * norm(b):
-            return xs, (
+            raise ConvergenceError(
                 f"Rounding in the products leaves solve a relative residual of about "
                 f"{norm(error) / norm(b):.2g}, not {tol:.2g}. Raise damping or tol, or use float64."
             )
-    return xs, None
+    return xs

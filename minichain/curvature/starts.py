@@ -4,19 +4,22 @@ import json
 import math
 import os
 import time
-import zipfile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minichain.curvature.lanczos import Recurrence, Run
 from minichain.curvature.matrix import Matrix
+from minichain.serializers.archive import Archive, open_archive
 from minichain.serializers.atomic import replacing
+from minichain.serializers.files import reading
 from minichain.serializers.protocol import CheckpointError
 
 FORMAT_VERSION = 1
 #: Seconds between saves, and so the most work that a killed process loses.
 INTERVAL = 60.0
+# Each holds two vectors, so this bounds what a file can make us allocate.
+_MOST_RUNNING = 64
 
 
 class _State(NamedTuple):
@@ -25,6 +28,10 @@ class _State(NamedTuple):
     finished: tuple[Recurrence, ...] = ()
     #: The starts that run side by side, so that their products form a block.
     running: tuple[Run, ...] = ()
+
+
+class _OtherRun(CheckpointError):
+    """The file is sound, but belongs to another call."""
 
 
 class Starts:
@@ -63,7 +70,7 @@ class Starts:
     def _advanced(self, samples: int) -> _State:
         matrix, (finished, running) = self._matrix, self._state
         if not running:
-            count = min(matrix.block(), samples - len(finished))
+            count = min(matrix.block(), samples - len(finished), _MOST_RUNNING)
             return _State(finished, tuple(self._new_run() for _ in range(count)))
         runs = list(running)
         waiting = [i for i, run in enumerate(runs) if not self._is_over(run)]
@@ -98,37 +105,51 @@ class Starts:
             np.savez(file, *vectors, density=json.dumps(header))
 
     def _resume(self, path: str | os.PathLike[str], is_seeded: bool) -> None:
-        def refusal(why: str) -> CheckpointError:
-            return CheckpointError(f"Cannot resume from {path}: {why}. Name another file.")
-
-        matrix = self._matrix
-        ours = {"version": FORMAT_VERSION, "size": matrix.size, "dtype": matrix.dtype.name}
         try:
-            with open(path, "rb") as stream, np.load(stream) as file:
-                header = json.loads(file["density"].item())
-                for name, value in (ours | {"steps": self._steps}).items():
-                    if header[name] != value:
-                        raise refusal(f"its {name} is {header[name]}, and not {value}")
-                if is_seeded and header["seed"] != self._seed:
-                    raise refusal("it was made with another seed")
-                self._seed = self._rng.bit_generator.state = header["seed"]
-                finished = tuple((tuple(a), tuple(b)) for a, b in header["finished"])
-                running = tuple(
-                    Run(file[f"arr_{2 * i}"], file[f"arr_{2 * i + 1}"], tuple(a), tuple(b))
-                    for i, (a, b) in enumerate(header["running"])
-                )
-        except CheckpointError:
-            raise
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise refusal("it is damaged, or no checkpoint of density") from error
-        self._state = _State(finished, running)
+            with open_archive(path) as archive, reading():
+                self._read(archive, is_seeded)
+        except _OtherRun as error:
+            raise _refusal(path, error) from None
+        except CheckpointError as error:
+            raise _refusal(path, f"it is damaged, or no checkpoint of density ({error})") from None
+        finished, running = self._state
         recurrences = [*finished, *((run.alphas, run.betas) for run in running)]
-        matrix.skip(sum(len(alphas) for alphas, _ in recurrences))
+        self._matrix.skip(sum(len(alphas) for alphas, _ in recurrences))
         # Drawing the saved starts again brings the generator to where it was.
         for i, recurrence in enumerate(recurrences):
             run = self._new_run()
             if i == 0 and recurrence[0] and not self._begins_alike(run, recurrence):
-                raise refusal("it was made with other params, data or noise")
+                raise _refusal(path, "it was made with other params, data or noise")
+
+    def _read(self, archive: Archive, is_seeded: bool) -> None:
+        matrix, header = self._matrix, json.loads(archive.text("density"))
+        ours = {"version": FORMAT_VERSION, "size": matrix.size, "dtype": matrix.dtype.name}
+        for name, value in (ours | {"steps": self._steps}).items():
+            if header[name] != value:
+                raise _OtherRun(f"its {name} is {header[name]!s:.40}, and not {value}")
+        if is_seeded and header["seed"] != self._seed:
+            raise _OtherRun("it was made with another seed")
+        self._seed = self._rng.bit_generator.state = header["seed"]
+        finished, begun = ([*map(self._recurrence, header[x])] for x in ("finished", "running"))
+        if not all(len(a) == self._steps or b[-1:] == (0,) for a, b in finished):
+            raise CheckpointError("a finished start lacks steps")
+        if len(begun) > _MOST_RUNNING:
+            raise CheckpointError(f"it has {len(begun)} unfinished starts")
+
+        def vector(i: int) -> np.ndarray:
+            v = archive.read(f"arr_{i}", (matrix.size,), "f").astype(matrix.dtype, copy=False)
+            if not np.isfinite(v).all():
+                raise CheckpointError("a vector is not finite")
+            return v
+
+        running = (Run(vector(2 * i), vector(2 * i + 1), *x) for i, x in enumerate(begun))
+        self._state = _State(tuple(finished), tuple(running))
+
+    def _recurrence(self, saved: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        alphas, betas = (tuple(map(float, numbers)) for numbers in saved)
+        if not (len(alphas) == len(betas) <= self._steps and np.isfinite(alphas + betas).all()):
+            raise CheckpointError("a start has the wrong numbers")
+        return alphas, betas
 
     def _begins_alike(self, run: Run, saved: Recurrence) -> bool:
         run = run.after(self._matrix.times(run.current), self._matrix.eps)
@@ -136,6 +157,10 @@ class Starts:
         self._matrix.skip(-1)
         # Not ==, since the job may have moved to a machine that rounds differently.
         return math.dist(now, then) <= self._matrix.eps ** (2 / 3) * math.hypot(*then)
+
+
+def _refusal(path: str | os.PathLike[str], why: object) -> CheckpointError:
+    return CheckpointError(f"Cannot resume from {path}: {why}. Name another file.")
 
 
 def _seed_of(rng: np.random.Generator) -> object:

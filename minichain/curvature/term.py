@@ -68,7 +68,7 @@ def through(factors: Sequence[Factor], parts: Parts) -> Parts:
 
 
 def arrays_of(variables: Parts) -> list[Array]:
-    return [None if x is None else x.array for x in variables]
+    return [None if x is None else x._looked_at() for x in variables]
 
 
 def gradient_of(outputs: Parts, inputs: Sequence[Variable], seeds: Parts, record: bool) -> Parts:

@@ -25,7 +25,7 @@ def loss(x):
     return F.sum(x * w**4)
 
 
-H = Hessian(loss, w, [np.ones(1)] * 2, comm=comm, memory_budget=0, replay=False)
+H = Hessian(loss, w, [np.ones(1)] * 2, "sum", comm=comm, memory_budget=0, replay=False)
 if is_doomed and how == "raises between calls":
     raise OSError("the disk is gone")
 if is_doomed and how == "ends early":

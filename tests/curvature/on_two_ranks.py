@@ -73,10 +73,27 @@ def counts_and_rounding_are_shared():
         H = hessian_of(model, shard, comm=comm, memory_budget=budget)
         assert_allclose(np.r_[H.loss, H @ V], np.r_[whole.loss, whole @ V], atol=1e-12)
     w = minichain.Variable(np.ones(1, np.float32))
-    H = Hessian(lambda x: F.sum(x * w**2), w, [np.array([0.1 + 1e6, -1e6])[[comm.rank]]], comm=comm)
+    H = Hessian(
+        lambda x: F.mean(x * w**2), w, [np.array([0.1 + 1e6, -1e6])[[comm.rank]]], comm=comm
+    )
     assert abs((top := H.eigs()).values - 0.1) <= top.residuals
-    obj = Objective(lambda x: F.sum(F.inv(x + w)), w, [np.full((1, 1), comm.rank)], comm=comm)
+    obj = Objective(
+        lambda x: F.sum(F.inv(x + w)), w, [np.full((1, 1), comm.rank)], "sum", comm=comm
+    )
     assert obj.value_and_grad([0.0])[0] == np.inf  # singular on one rank only
+
+
+def any_mean_is_weighed_or_refused():
+    w, x = minichain.Variable(np.array(0.0)), np.arange(1.0, 9)
+    for edges in [4], [6], [1, 2]:
+        batches = split(x, x <= 5, edges)
+        for shard in batches[comm.rank :: 2], batches * comm.rank:
+            H = Hessian(lambda x, k: F.mean(((w * x) ** 2)[k]) + F.mean(w**2), w, shard, comm=comm)
+            assert_allclose(H.dense(), 24)
+            with pytest.raises(ValueError, match='Pass reduction="sum"'):
+                Hessian(lambda x, k: F.sum((w * x) ** 2), w, shard, comm=comm)
+            with pytest.raises(ValueError, match="counted_mean"):
+                Hessian(lambda x, k: F.sum((w * x * k) ** 2) / max(k.sum(), 1), w, shard, comm=comm)
 
 
 def sums_add_up():
@@ -129,7 +146,7 @@ def an_error_on_one_rank_is_raised_on_both():
         calls_left[0] = np.inf
         H.refresh()
         model[0].b.array += here
-        with raises_on(rank, StaleError, "in place"):
+        with raises_on(rank, StaleError, "has changed"):
             H @ V
         model[0].b.array -= here
         assert_allclose(H @ V, hessian_of(model, DATA) @ V, atol=1e-12)  # still in step
@@ -181,8 +198,8 @@ def a_solvers_error_has_its_own_type_on_every_rank():
     with pytest.raises(RuntimeError, match="only rank 0 runs"):
         H.drive(lambda: hessian_of(network(), SHARD, comm=comm))
     w = minichain.Variable(np.ones(1, np.float32))
-    lossy = Hessian(lambda x: F.sum((x + 1.1) * w**2 - x * w**2), w, [np.full(1, 1e6)], comm=comm)
-    with pytest.warns(RuntimeWarning, match="Rounding"):
+    lossy = Hessian(lambda x: F.mean((x + 1.1) * w**2 - x * w**2), w, [np.full(1, 1e6)], comm=comm)
+    with pytest.raises(ConvergenceError, match="Rounding"):
         lossy.solve(np.ones(1, np.float32))
 
 
@@ -230,6 +247,7 @@ def ctrl_c_on_a_waiting_rank_stops_both():
 for scenario in (
     every_method_gives_the_single_process_answer,
     counts_and_rounding_are_shared,
+    any_mean_is_weighed_or_refused,
     sums_add_up,
     minimizing_takes_the_same_steps,
     an_error_on_one_rank_is_raised_on_both,

@@ -71,6 +71,6 @@ def test_data_that_identity_hands_on_beside_a_parameter_is_copied_too():
 
     def loss(x):
         a, b = F.identity(w, x)
-        return F.sum(a**2 * b)
+        return F.mean(a**2 * b)
 
     assert Hessian(loss, [w], batches).dense().item() == 4

@@ -5,7 +5,7 @@ import pytest
 
 from minichain import Variable
 from minichain import functions as F
-from minichain.curvature import Hessian, rounding
+from minichain.curvature import ConvergenceError, Hessian, rounding
 from tests.curvature.problems import examples, hessian_of, network, quadratic, with_spectrum
 
 
@@ -33,7 +33,7 @@ def test_cancellation_shows_in_every_error_bar(n, large, noise):
 
 
 def test_rounding_is_estimated_where_float64_is_not_to_be_had(monkeypatch):
-    monkeypatch.setattr(rounding, "_user_has_other_threads", lambda: True)
+    monkeypatch.setattr(rounding, "_MOST_TO_WIDEN", 0)
     w, B = Variable(np.ones(30, np.float32)), with_spectrum(np.linspace(1e5, 2e5, 30))
     truth = np.linspace(1, 30, 30)
     values, _, residuals = Hessian(
@@ -42,8 +42,8 @@ def test_rounding_is_estimated_where_float64_is_not_to_be_had(monkeypatch):
     assert (abs(truth[:-4:-1] - values) <= residuals).all() and residuals.max() < 1
 
 
-def test_solve_tells_of_rounding():
-    with pytest.warns(RuntimeWarning, match="Rounding in the products"):
+def test_solve_refuses_a_tolerance_below_the_rounding():
+    with pytest.raises(ConvergenceError, match="Rounding in the products"):
         cancelling(1, 1e6)[0].solve(np.ones(1, np.float32), tol=1e-3)
 
 
@@ -82,3 +82,10 @@ def test_few_samples_are_allowed_for():
     H = quadratic(A)
     assert 0.92 <= coverage([H.trace(4, seed) for seed in range(400)], np.trace(A)) <= 0.98
     assert 0.92 <= coverage([H.diagonal(4, seed) for seed in range(40)], np.diag(A)) <= 0.98
+
+
+@pytest.mark.parametrize("steps", [4, 8, 16])
+def test_a_sum_over_the_spectrum_counts_the_error_of_few_steps(steps):
+    values = np.geomspace(1e-2, 1, 300)  # random signs see a diagonal matrix with no spread
+    value, stderr = quadratic(np.diag(values)).density(steps, 4, seed=0).sum(np.log)
+    assert 1e-3 < abs(value - np.log(values).sum()) <= 2 * stderr

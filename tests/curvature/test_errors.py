@@ -25,6 +25,7 @@ x, t = examples()
         (lambda w: F.sum(w.array**2), ValueError, "does not depend on any of params"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:A derivative is NaN")
 def test_bad_loss(loss, error, message):
     w = Variable(np.ones(2))
     with pytest.raises(error, match=message):

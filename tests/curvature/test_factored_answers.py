@@ -1,11 +1,14 @@
 """What the factors answer for features of unlike sizes, for multiples, and for bad input."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 import pytest
 
 import minichain
 from minichain import functions as F
-from minichain.curvature import EKFAC, KFAC, EmpiricalFisher, Fisher, GaussNewton
+from minichain.curvature import EKFAC, KFAC, ConvergenceError, EmpiricalFisher, Fisher, GaussNewton
 from tests.curvature.networks import network
 
 both = pytest.mark.parametrize("kind", [KFAC, EKFAC])
@@ -23,7 +26,6 @@ def features(*scales):
 
 
 @both
-@pytest.mark.filterwarnings("ignore:.*lost in the rounding")
 @pytest.mark.parametrize("scales", [(3e3, 1, 1), (1, 1e4, 1), (1, 1, 1e-4)])
 def test_a_small_feature_is_not_taken_for_rounding(kind, scales):
     K, G = regression(kind, features(*scales))
@@ -42,12 +44,24 @@ def test_a_singular_factor_of_unlike_features_keeps_its_zeros(kind):
 
 
 @both
-def test_solve_and_logdet_tell_of_a_spread_that_the_mean_has_drowned(kind):
+def test_solve_and_logdet_refuse_a_spread_that_the_mean_has_drowned(kind):
     K, _ = regression(kind, 1000 + features(1, 1, 1))
-    with pytest.warns(RuntimeWarning, match="solution may be far off"):
-        K.solve(np.ones(3), 1.5)
-    with pytest.warns(RuntimeWarning, match="log determinant may be far off"):
-        K.logdet(1.5)
+    for call in lambda: K.solve(np.ones(3), 1.5), lambda: K.logdet(1.5):
+        with pytest.raises(ConvergenceError, match="lost in the rounding.*Raise damping to"):
+            call()
+
+
+@both
+def test_solve_is_near_the_truth_or_refused_at_any_scales(kind):
+    rng, solved = np.random.default_rng(0), 0
+    for _ in range(100):
+        x = features(*10 ** rng.uniform(-3, 3, 4)) + rng.integers(2) * 10 ** rng.uniform(-2, 3, 4)
+        (K, G), b, damping = regression(kind, x), rng.normal(size=4), 10 ** rng.uniform(-6, 2)
+        with suppress(ConvergenceError):
+            found, expected = K.solve(b, damping), np.linalg.solve(G + damping * np.eye(4), b)
+            assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
+            solved += 1
+    assert solved > 80
 
 
 @both
@@ -90,17 +104,34 @@ def test_damping_is_one_number():
             call()
 
 
-@pytest.mark.parametrize("kind", [Fisher, KFAC, EKFAC])
-def test_a_log_softmax_in_the_model_is_told(kind):
+def test_a_log_softmax_in_the_model_is_told():
     W, data = minichain.Parameter(np.eye(2)), [(features(1, 1), np.arange(50) % 2)]
-    with pytest.warns(RuntimeWarning, match="move that into loss_fn"):
-        K = kind(
-            lambda x: F.log_softmax(F.linear(x, W)),
-            lambda y, t: -F.mean(F.select_item(y, t)),
-            [W],
-            data,
-        )
-    assert not K.dense().any()
+    functions = lambda x: F.log_softmax(F.linear(x, W)), lambda y, t: -F.mean(F.select_item(y, t))
+    with pytest.raises(ValueError, match="move that into loss_fn"):
+        Fisher(*functions, [W], data)
+    for kind in KFAC, EKFAC:
+        with pytest.warns(RuntimeWarning, match="move that into loss_fn"):
+            K = kind(*functions, [W], data)
+        assert not K.dense().any() and not GaussNewton(*functions, [W], data).dense().any()
+
+
+@pytest.mark.parametrize("kind", [GaussNewton, KFAC, EKFAC])
+def test_an_option_that_makes_no_sense_is_refused_even_where_it_is_not_needed(kind):
+    K = network("plain").build(kind)
+    for M in K, 2 * K:
+        for method, options in [
+            (M.trace, {"method": "best"}),
+            (M.trace, {"samples": -1}),
+            (M.diagonal, {"samples": "all"}),
+            (M.eigs, {"tol": 2}),
+            (M.eigs, {"memory_budget": "1 GB"}),
+            (partial(M.solve, K.gradient, 1), {"maxiter": 0}),
+        ]:
+            with pytest.raises(ValueError, match=next(iter(options))):
+                method(**options)
+            with pytest.raises(TypeError, match="colour"):
+                method(colour=1)
+        assert M.trace(100, 0, method="xtrace").value == pytest.approx(M.dense().trace())
 
 
 def test_weight_decay_in_a_summed_empirical_fisher():

@@ -282,12 +282,12 @@ def test_empirical_fisher_refuses_batch_normalization_even_beside_dropout(heads,
     assert build(network("ignored")).dense().any()
 
 
-def test_empirical_fisher_needs_a_plain_mean_beside_ignored_labels_declared():
+def test_empirical_fisher_needs_a_count_of_the_users_own_declared():
     net = network("ignored")
 
     def build(declare):
         def loss(x, t):
-            return net.loss_of(x, t) + declare(F.mean(net.model(x) ** 2), len(x))
+            return net.loss_of(x, t) + declare(F.sum(net.model(x) ** 2) / len(x), len(x))
 
         return EmpiricalFisher(loss, net.params, split(net.x, net.t)), loss
 
@@ -296,6 +296,16 @@ def test_empirical_fisher_needs_a_plain_mean_beside_ignored_labels_declared():
     E, loss = build(minichain.curvature.counted_mean)
     shares = ((net.t >= 0) / (net.t >= 0).sum() + 1 / N) / 2
     close(E.dense(), outer_products(loss, net.params, net.x, net.t, shares))
+
+
+def test_empirical_fisher_refuses_batch_normalization_under_means_that_ignore_other_labels():
+    net = network("batch norm")
+
+    def loss(x, t):
+        return net.loss_of(x, t - (t == 0)) + net.loss_of(x, t - 2 * (t == 1))
+
+    with pytest.raises(ValueError, match="Batch normalization"):
+        EmpiricalFisher(loss, net.params, [(net.x, net.t)])
 
 
 def test_empirical_fisher_of_a_classifier_and_of_a_weighted_mean():

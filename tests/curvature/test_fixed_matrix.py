@@ -181,7 +181,10 @@ def test_rebuilding_sees_new_data_where_the_loss_cannot():
 
 def test_a_disguised_one_shot_iterator_is_named():
     source = iter(split(*examples()))
-    H = hessian_of(network(), lambda: source, memory_budget=0)
+    with pytest.raises(StaleError, match="one-shot iterator"):
+        hessian_of(network(), lambda: source)
+    source = iter(split(*examples()))
+    H = hessian_of(network(), lambda: source, reduction="sum", memory_budget=0)
     with pytest.raises(StaleError, match="one-shot iterator"):
         H @ np.ones(43)
 
@@ -244,20 +247,19 @@ def test_a_penalty_that_calls_backward_leaves_grad_alone(memory_budget):
         x = Variable(x)
         w.cleargrad()
         F.sum(other * w * x).backward(enable_double_backprop=True)
-        return F.sum(x.grad_var**2)
+        return F.mean(x.grad_var**2)
 
     H = Hessian(penalty, [w], [np.ones(1), np.ones(1)], memory_budget=memory_budget)
     assert H.dense() == 2 and w.grad == 5 and other.grad is None
 
 
-def test_time_major_batches_of_uneven_size_get_a_warning():
+def test_time_major_batches_of_uneven_size():
     w = Variable(np.array(1.0))
     data = [(np.full((3, n), value), np.zeros(n)) for n, value in [(4, 1.0), (1, 6.0)]]
 
     def loss(x, t):
         return F.mean(x * w**2 / 2 + t)
 
-    with pytest.warns(RuntimeWarning, match=r"always 3.*\[1, 4\].*put it first"):
-        Hessian(loss, [w], data)
+    assert_allclose(Hessian(loss, [w], data).dense(), 2)
     H = Hessian(lambda t, x: loss(x, t), [w], [(t, x) for x, t in data])
     assert_allclose(H.dense(), 2)

@@ -101,5 +101,5 @@ def test_an_operator_holds_one_copy_of_a_large_model_and_still_sees_a_write():
         tracemalloc.stop()
     assert held < 1.1 * size and peak < 2.3 * size  # the gradient, and then the product
     model[4].W.array[5, 7] *= -1
-    with pytest.raises(StaleError, match="changed in place"):
+    with pytest.raises(StaleError, match="has changed"):
         H @ v

@@ -211,6 +211,10 @@ def test_check_passes_a_linear_loss():
 
 def test_progress_bar(monkeypatch, capsys):
     H = quadratic(np.eye(3))
+    monkeypatch.setattr(progress, "DELAY", 0)
+    H.trace()
+    assert not capsys.readouterr().err  # which is no terminal
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(progress, "DELAY", np.inf)
     H.trace()
     assert not capsys.readouterr().err

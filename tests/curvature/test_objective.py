@@ -1,4 +1,5 @@
 import time
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -27,14 +28,13 @@ def test_agrees_with_scipy_and_builds_once_for_each_point():
     calls = []
     _, obj = rosenbrock(calls)
     point, p = np.random.randn(2, 3)
-    for _ in range(2):
-        calls.clear()
+    for n_points in 2, 3:
         value, gradient = obj.value_and_grad(point)
         assert value == pytest.approx(rosen(point))
         assert_allclose(gradient, rosen_der(point))
         for _ in range(3):
             assert_allclose(obj.hessp(point, p), rosen_hess_prod(point, p))
-        assert len(calls) == 1
+        assert len(calls) == n_points
         point += 0.5  # optimizers reuse their buffers
     assert_allclose(obj.hessp(obj.x0, p), rosen_hess_prod(obj.x0, p))
 
@@ -128,15 +128,34 @@ def test_data_that_was_written_into_is_refused(budget):
 
 
 @pytest.mark.parametrize("through_loader", [True, False])
-def test_a_change_that_may_be_harmless_gets_a_warning(through_loader):
+def test_a_change_to_what_the_loss_reads_is_refused(through_loader):
     w, x = Variable(np.ones(2)), np.ones(2)
     if through_loader:
         obj = Objective(lambda x: F.sum(w * x), w, lambda: [x])
     else:
         obj = Objective(lambda: F.sum(w * x), w)
     x[0] = 5
-    with pytest.warns(RuntimeWarning, match="another function now"):
+    with pytest.raises(StaleError, match="another function now"):
         obj.value_and_grad(np.zeros(2))
+
+
+@pytest.mark.parametrize("holder", [dict, UserDict])
+@pytest.mark.parametrize("wrap", [float, lambda x: Variable(np.array(x))])
+def test_a_log_may_change_but_a_setting_may_not(holder, wrap):
+    w, settings = Variable(np.ones(2)), holder(rate=wrap(2.0), log=[])
+    obj = Objective(lambda: F.sum(w * w * settings["rate"]), w)
+    for x in 1, 2, 3:
+        settings["log"].append(x)
+        assert obj.value_and_grad([x, 0])[0] == 2 * x * x
+    settings["rate"] = wrap(3.0)
+    with pytest.raises(StaleError, match="another function now"):
+        obj.value_and_grad([4, 0])
+
+
+def test_a_loader_may_shuffle():
+    w, x, rng = Variable(np.ones(1)), np.arange(6.0), np.random.default_rng(0)
+    obj = Objective(lambda x: F.mean((w * x) ** 2), w, lambda: np.split(rng.permutation(x), 2))
+    assert_allclose([obj.value_and_grad([k])[0] for k in (1, 2)], [55 / 6, 220 / 6])
 
 
 @pytest.mark.parametrize("options", [{}, {"memory_budget": 0}])

@@ -2,6 +2,7 @@
 
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from numpy.testing import assert_allclose
 import minichain
 from minichain import functions as F
 from minichain.curvature import GaussNewton, Hessian
+from minichain.curvature.loss import Loss
 from tests.curvature.problems import examples, network, split
+from tests.transforms.support import recordings
 
 V = np.linspace(-1, 1, 43)
 
@@ -25,17 +28,15 @@ def build(kind, model, loss, **options):
 @pytest.mark.parametrize("layers", [[F.tanh], [F.tanh, F.dropout]])
 @pytest.mark.parametrize("replay", [True, False])
 def test_the_loss_stops_running(kind, layers, replay):
-    model, calls = network(*layers), []
-
-    def loss(y, t):
-        calls.append(1)
-        return F.softmax_cross_entropy(y, t)
-
+    model, loss = network(*layers), F.softmax_cross_entropy
     kept, H = build(kind, model, loss), build(kind, model, loss, memory_budget=0, replay=replay)
     H @ V, H @ V
-    calls.clear()
-    assert_allclose(H @ V**2, kept @ V**2, atol=1e-13)
-    assert len(calls) == (0 if replay else 3)
+    with (
+        recordings() as runs,
+        mock.patch.object(Loss, "build", autospec=True, side_effect=Loss.build) as built,
+    ):
+        assert_allclose(H @ V**2, kept @ V**2, atol=1e-13)
+    assert len(runs) + built.call_count == (0 if replay else 3)
     assert not H.keeps_graphs and "eagerly" not in H.fallback_reason
 
 

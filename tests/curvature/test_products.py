@@ -132,8 +132,9 @@ def test_builds_inside_no_backprop_mode():
 def test_the_graph_is_built_once():
     w, calls = Variable(np.ones(3)), []
     H = Hessian(lambda x: calls.append(x) or F.mean(x * w**3), w, [np.ones(3)] * 2)
+    calls.clear()
     H.dense(), H.trace(), H.eigs()
-    assert len(calls) == 2
+    assert not calls
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class Backwards(Observer):
         self.count += 1
 
 
-class Counted(FunctionNode, replayable=True):
+class Counted(FunctionNode, kind="other"):
     """A square that breaks its promise only to count the runs of its backward."""
 
     runs = 0
@@ -104,7 +104,7 @@ def test_a_node_that_only_a_backward_applies_must_promise_too():
         def forward(self, inputs):
             return (inputs[0] + np.random.rand(),)
 
-    class Outer(FunctionNode, replayable=True):
+    class Outer(FunctionNode, kind="other"):
         def forward(self, inputs):
             return inputs
 
@@ -114,7 +114,7 @@ def test_a_node_that_only_a_backward_applies_must_promise_too():
     x = Variable(np.array([0.0]))
     pull_back = BackwardMap(Outer().apply((x,)), [x])
     pull_back([np.ones(1)])
-    assert pull_back.fallback_reason.startswith("Noisy")
+    assert pull_back.fallback_reason.startswith("a backward uses Noisy")
 
 
 def test_the_program_folds_what_does_not_depend_on_the_cotangent():

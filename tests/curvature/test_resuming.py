@@ -1,6 +1,9 @@
 """A density run that is stopped goes on to the very same result."""
 
+import io
+import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +99,52 @@ def test_a_foreign_or_damaged_file_is_refused_and_kept(file, monkeypatch):
         with pytest.raises(CheckpointError, match="damaged, or no checkpoint"):
             H.density(6, checkpoint=file)
         assert file.read_bytes() == content
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing(file):
+    with pytest.raises(KeyboardInterrupt):
+        stopping_after(1, quadratic(A)).density(2, 1, seed=0, checkpoint=file)
+    whole, H, rng = file.read_bytes(), quadratic(A), np.random.default_rng(0)
+    expected = H.density(2, 1, seed=0).nodes
+    for place in rng.choice(len(whole), 300, replace=False):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << int(rng.integers(8))
+        file.write_bytes(damaged)
+        try:
+            assert_array_equal(H.density(2, 1, checkpoint=file).nodes, expected)
+        except CheckpointError as error:
+            assert len(str(error)) < 500
+
+
+def test_a_file_that_claims_too_much_is_refused(file):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**15,)}
+    np.lib.format.write_array_header_1_0(member := io.BytesIO(), header)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("density.npy", member.getvalue())
+    with pytest.raises(CheckpointError, match="claims the shape"):
+        quadratic(A).density(6, checkpoint=file)
+
+
+@pytest.mark.parametrize(
+    ("fields", "arrays", "message"),
+    [
+        ({}, {"arr_0": np.zeros(31)}, r"shape \(31,\)"),
+        ({}, {"arr_1": np.full(30, np.nan)}, "not finite"),
+        ({"running": [[[1] * 7, [1] * 7]]}, {}, "wrong numbers"),
+        ({"running": [[[], []]] * 65}, {}, "65 unfinished"),
+        ({"finished": [[[1], [1]]]}, {}, "lacks steps"),
+        ({"seed": {"bit_generator": "PCG64"}}, {}, "damaged"),
+        ({"steps": "6" * 9999}, {}, "steps is 6{40},"),
+    ],
+)
+def test_contents_that_do_not_fit_are_refused(file, fields, arrays, message):
+    with pytest.raises(KeyboardInterrupt):
+        stopping_after(1, quadratic(A)).density(6, 1, checkpoint=file)
+    with np.load(file) as saved:
+        header, entries = json.loads(saved["density"].item()), dict(saved)
+    np.savez(file, **entries | arrays | {"density": json.dumps(header | fields)})
+    with pytest.raises(CheckpointError, match=message):
+        quadratic(A).density(6, checkpoint=file)
 
 
 def test_a_missing_folder_is_told_before_the_work(file):

@@ -1,6 +1,8 @@
 """However the data is cut into batches, the result is that of one batch of it all."""
 
+import itertools
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 import minichain
 from minichain import Variable
 from minichain import functions as F
+from minichain import links as L
 from minichain.curvature import GaussNewton, Hessian, Objective, counted_mean
 from tests.curvature.problems import examples, network, split
 
@@ -90,7 +93,7 @@ def test_a_second_pass_is_made_only_when_needed_and_draws_no_new_noise():
         obj = Objective(loss, model, split(X, t))
         after.append(np.random.rand())
         obj.value_and_grad(V)
-        assert len(calls) == 3 * (passes + 1)
+        assert len(calls) == 3 * (passes + 1) + 5  # three batches and two joined pairs, once
     assert after[0] == after[1]
 
 
@@ -121,30 +124,176 @@ def test_a_mean_for_each_example_keeps_its_weight():
 
     whole = Hessian(loss, model, [(X, T)])
     assert_same(Hessian(loss, model, split(X, T)), whole)
-    with pytest.warns(RuntimeWarning, match="one for each"):
-        assert_same(Hessian(loss, model, split(X, T, (4, 8))), whole)
+    assert_same(Hessian(loss, model, split(X, T, (4, 8))), whole)
 
 
 def test_a_mean_over_something_else_keeps_its_weight():
     def loss(y, t):
-        return counted_mean((F.mean(y**2) + 2 * F.mean(F.exp(y))) / 3, 3, terms=2)
+        return F.mean(F.stack([F.mean(y**2), entropy(y, t)]), weights=np.array([1.0, 2]))
 
     model = network()
     assert_same(*(GaussNewton(model, loss, model, data) for data in (split(X, T), [(X, T)])))
 
 
+@pytest.mark.parametrize("edges", [(2, 9), (4, 8), range(1, 12)])
 @pytest.mark.parametrize(
-    ("loss", "message"),
+    "loss",
     [
-        (lambda y, t: F.exp(entropy(y, t)), "fixed weights"),
-        (lambda y, t: two_heads(y, t) if len(t) > 3 else entropy(y, t), "more of them"),
-        (lambda y, t: counted_mean(F.sum(y) / F.sum(y**2), F.sum(y**2)), "with a gradient"),
+        lambda y, t: F.exp(entropy(y, t)),
+        lambda y, t: entropy(y, t) * (1 + t.max()),
+        lambda y, t: two_heads(y, t) if (t == 2).any() else entropy(y, t),
+        lambda y, t: counted_mean(F.sum(y) / F.sum(y**2), F.sum(y**2)),
+        lambda y, t: F.mean(y**2, weights=F.exp(y)),
+        lambda y, t: F.mean((y - F.mean(y, 0)) ** 2),
+        lambda y, t: F.max(y**2),
     ],
 )
-def test_what_cannot_be_weighed_is_told(loss, message):
+def test_what_cannot_be_weighed_is_refused(loss, edges):
     model = network()
-    with pytest.warns(RuntimeWarning, match=message):
-        GaussNewton(model, loss, model, split(X, T))
+    with pytest.raises(ValueError, match="counted_mean.*one batch"):
+        GaussNewton(model, loss, model, split(X, T, edges))
+
+
+@pytest.mark.parametrize("at", [0.0, 1.0])
+def test_a_mean_of_selected_losses(at):
+    w, x = Variable(np.array(at)), np.arange(1.0, 9)
+    H = Hessian(lambda x, keep: F.mean(((w * x) ** 2)[keep]), w, split(x, x <= 5, [4]))
+    assert_allclose(H.dense(), 22)
+
+
+@pytest.mark.parametrize("at", [0.0, 1.0])
+def test_a_mean_over_tokens(at):
+    w, sentences = Variable(np.array(at)), [np.array(x) for x in ([1.0], [2.0] * 3, [5.0], [1.0])]
+
+    def loss(*sentences):
+        return F.mean((w * np.concatenate(sentences)) ** 2)
+
+    batches = [sentences[:2], sentences[2:]]
+    assert_allclose(Hessian(loss, w, batches).dense(), 13)
+    assert_allclose(Hessian(lambda xs: loss(*xs), w, [(xs,) for xs in batches]).dense(), 13)
+
+
+@pytest.mark.parametrize("at", [0.0, 1.0])
+@pytest.mark.parametrize("batches", [2, 8])
+def test_a_summed_loss_needs_its_reduction(at, batches):
+    w, data = Variable(np.array(at)), np.split(np.arange(1.0, 9), batches)
+    with pytest.raises(ValueError, match='not a mean. Pass reduction="sum"'):
+        Hessian(lambda x: F.sum((w * x) ** 2), w, data)
+    assert_allclose(Hessian(lambda x: F.sum((w * x) ** 2), w, data, "sum").dense(), 408)
+
+
+def test_batches_that_are_padded_to_different_lengths():
+    w, data = Variable(np.array(1.0)), [np.full((2, 1), 3.0), np.ones((3, 2)), np.ones((2, 5))]
+    for loss, expected in [
+        (lambda x: F.mean((w * x) ** 2) + F.mean(w**2), 2 * 34 / 18 + 2),
+        (lambda x: F.mean(F.sum((w * x) ** 2, 1)), 2 * 34 / 7),
+        (lambda x: counted_mean(F.sum((w * x) ** 2) / x.size, x.size), 2 * 34 / 18),
+    ]:
+        assert_allclose(Hessian(loss, w, data).dense(), expected)
+    for loss in [
+        lambda x: F.sum((w * x) ** 2) / x.size,
+        lambda x: F.mean((w * x) ** 2) ** 2,
+        lambda x: F.mean((w * x) ** 2) * x.max(),
+        lambda x: F.mean((w * x) ** 2) * x.shape[1],
+    ]:
+        with pytest.raises(ValueError, match="counted_mean"):
+            Hessian(loss, w, data)
+    with pytest.raises(ValueError, match="If that axis is time"):
+        Hessian(lambda x: F.mean(F.sum((w * x) ** 2, 0)), w, data)
+
+
+def test_a_loss_that_takes_one_batch_size_only():
+    w, data = Variable(np.array(1.0)), np.split(np.arange(1.0, 9), 2)
+    assert_allclose(Hessian(lambda x: F.mean((w * x.reshape(4)) ** 2), w, data).dense(), 51)
+    with pytest.raises(ValueError, match='reduction="sum"'):
+        Hessian(lambda x: F.sum((w * x.reshape(4)) ** 2), w, data)
+
+
+def test_a_mean_of_nothing_weighs_nothing_unless_it_is_all_there_is():
+    w, x = Variable(np.array(1.0)), np.arange(1.0, 9)
+
+    def loss(x, keep):
+        return F.mean(((w * x) ** 2)[keep])
+
+    assert_allclose(Hessian(loss, w, split(x, x <= 2, [4])).dense(), 5)
+    for edges in [4], []:
+        with pytest.raises(ValueError, match="The loss is nan"):
+            Hessian(loss, w, split(x, x < 0, edges))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_is_not_taken_for_a_wrong_weight_and_hides_no_sum(seed):
+    minichain.seed(seed)
+    model = network(
+        L.BatchNormalization(5, dtype=np.float64), F.dropout, lambda h: F.gaussian(h, h * 0)
+    )
+
+    def losses(x, t):
+        return entropy(model(x + np.random.randn() / 10), t, reduce="no")
+
+    data = split(*examples(60), range(6, 60, 6))
+    assert Hessian(lambda x, t: F.sum(losses(x, t)) / len(x), model, data).dense().any()
+    with pytest.raises(ValueError, match='reduction="sum"'):
+        Hessian(lambda x, t: F.sum(losses(x, t)), model, data)
+
+
+def test_counts_that_change_from_pass_to_pass_are_refused():
+    model, ignored = network(), itertools.count(1)
+
+    def loader():
+        return split(X, np.where(np.arange(12) < next(ignored), -1, LABELS))
+
+    with pytest.raises(minichain.curvature.StaleError, match="other counts"):
+        GaussNewton(model, entropy, model, loader)
+
+
+def test_a_recurrent_network_whose_time_comes_first():
+    w, x = Variable(np.array([0.5, 2.0])), np.random.default_rng(0).standard_normal((3, 12))
+
+    def loss(x):
+        states = itertools.accumulate(x, lambda h, x: F.tanh(w[0] * h + w[1] * x), initial=0)
+        return np.mean(F.stack([*states][1:]) ** 2, where=x > -0.5)
+
+    for edges in [4, 8], [2, 9]:
+        assert_same(Hessian(loss, w, np.split(x, edges, 1)), Hessian(loss, w, [x]))
+
+
+def test_a_batch_may_carry_its_size():
+    w, data = Variable(np.array(1.0)), [(x, len(x)) for x in np.split(np.arange(1.0, 9), [2, 4])]
+    assert_allclose(Hessian(lambda x, n: F.sum((w * x) ** 2) / n, w, data).dense(), 51)
+
+
+def test_a_small_term_with_a_count_of_its_own_is_noticed_in_float32():
+    model, x = network(dtype=np.float32), X.astype(np.float32)
+
+    def loss(y, t):
+        return F.mean(y**2) + 1e-3 * F.sum(y[t >= 0] ** 2) / max((t >= 0).sum(), 1)
+
+    with pytest.raises(ValueError, match="counted_mean"):
+        GaussNewton(model, loss, model, split(x, T, [6]))
+
+
+def test_a_count_that_is_rounded_to_float32_is_accepted_in_float64():
+    w, x = Variable(np.array(1.0)), np.random.default_rng(0).random(40, np.float32)
+    H = Hessian(lambda x: counted_mean(F.sum(w**2 * x * x) / x.sum(), x.sum()), w, np.split(x, 4))
+    assert_allclose(H.dense(), 2 * x @ x / x.sum(), rtol=1e-6)
+
+
+def test_other_threads_never_see_the_weights_that_are_tried():
+    w, own, others = Variable(np.ones(1, np.float32)), set(), set()
+
+    def look():
+        return w.dtype.name, w.array.item()
+
+    with ThreadPoolExecutor(1) as pool:
+
+        def loss(x):
+            own.add(look()), others.add(pool.submit(look).result())
+            return F.mean(x * w**4)
+
+        Hessian(loss, w, [np.ones(2), np.ones(3)]).trace(2)
+    assert others == {("float32", 1)} and ("float64", 1) in own and len(own) > 2
+    assert type(w) is Variable
 
 
 def test_a_count_is_one_number():
