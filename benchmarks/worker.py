@@ -59,7 +59,8 @@ class Server:
         result = np.concatenate([np.asarray(a).ravel() for a in self.run()])
         if save_to is not None:
             np.save(save_to, result)
-        self.run()  # a compiled function's backward pass is recorded when first needed
+        # jit records twice, and then the backward pass when it is first needed.
+        self.run(), self.run()
         return self.time(1)
 
     def first_result(self, task: str, options: dict[str, Any]) -> float | None:
@@ -96,7 +97,7 @@ class Server:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         idle = _status("VmRSS")
         run = getattr(self.peer.tasks, task)(**options)
-        for _ in range(3):
+        for _ in range(4):
             run()
         return _status("VmHWM") - idle
 

@@ -78,6 +78,8 @@ def _stack(values: Sequence[Any], padding: Any) -> Array:
         raise ValueError(f"examples of shapes {sorted(shapes)[:4]} cannot be stacked{advice}")
     # An empty list has no dtype of its own.
     dtype = np.result_type(*{array.dtype for array in arrays if array.size} or {arrays[0].dtype})
+    if dtype.kind in "iub" and not float(padding).is_integer():
+        raise ValueError(f"examples of dtype {dtype} cannot be padded with {padding}")
     stacked = xp.full((len(arrays), *map(max, *shapes)), padding, dtype)
     for row, array in zip(stacked, arrays, strict=True):
         row[tuple(map(slice, array.shape))] = array

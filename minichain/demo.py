@@ -36,7 +36,7 @@ def train(model: minichain.Link, examples: Any, device: Device) -> None:
     optimizer = minichain.optimizers.AdamW(LEARNING_RATE, weight_decay_rate=1e-3).setup(model)
     batches = minichain.iterators.SerialIterator(examples, BATCH_SIZE)
     loss_of = minichain.jit(lambda images, labels: F.softmax_cross_entropy(model(images), labels))
-    with trange(EPOCHS, desc="training", unit="epoch") as bar:
+    with trange(EPOCHS, desc="training", unit="epoch", disable=None) as bar:
         for epoch in bar:
             optimizer.eta = 1 - epoch / EPOCHS
             while batches.epoch == epoch:

@@ -1,6 +1,7 @@
 """Where data files are kept, and how they get there."""
 
 import os
+import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -63,8 +64,9 @@ def _retrieve(url: str, path: Path, checksum: str | None, missing: str) -> Path:
             f"{missing}, and downloading needs pooch: run `pip install pooch`, "
             f"or save {url} as {path}."
         ) from None
+    shown = sys.stderr is not None and sys.stderr.isatty()
     try:
-        return Path(pooch.retrieve(url, checksum, path.name, path.parent, progressbar=True))
+        return Path(pooch.retrieve(url, checksum, path.name, path.parent, progressbar=shown))
     except (OSError, ValueError) as error:
         raise OSError(f"{missing}, and the download of {url} failed: {error}") from None
 

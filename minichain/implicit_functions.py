@@ -28,12 +28,15 @@ from minichain.functions.linalg.matrices import irregular
 from minichain.functions.linalg.solve import Solve
 from minichain.functions.operands import Operand, floats
 from minichain.functions.repeating import interruptible
-from minichain.transforms.batching.vmap import vmap
+from minichain.transforms.batching.vmap import PureVmap
 
+Residual = Callable[[Variable], Variable]
 #: How backward solves with J. None means by forming it.
 Solver = Krylov | None
 #: Up to this many unknowns, J is formed and factored unless the user chooses a method.
 DENSE_LIMIT = 500
+#: Far from a root, a step may only halve the error. This allows for 60 orders of magnitude.
+NEWTON_STEPS = 200
 _NO_PROGRAM = "uses implicit or cg, which run Python code again in backward"
 _SINGULAR = (
     "implicit needs the residual's Jacobian in x to have an inverse, but it is singular to "
@@ -47,7 +50,7 @@ class Implicit(Forget):
     Like Forget, it runs a function again in backward: the residual, of one flat vector.
     """
 
-    def __init__(self, residual: Callable[[Variable], Variable], x: Array, solver: Solver) -> None:
+    def __init__(self, residual: Residual, x: Array, solver: Solver) -> None:
         super().__init__(residual)
         self.solution, self.solver = x, solver
         self.may_be_singular = False
@@ -66,9 +69,7 @@ class Implicit(Forget):
             return _pull_back(r, u, x, start)
 
         if self.solver is None:
-            rows = vmap(transposed_product)(as_variable(x.xp.eye(x.size, dtype=x.dtype)))
-            (u,) = Solve(None, _SINGULAR).apply((widen(rows.T), widen(gx[:, None])))
-            u = F.cast(u[:, 0], x.dtype)
+            u = _dense_solution(_jacobian(r, x, start).T, gx)
         else:
             if self.may_be_singular:
                 # A singular system may be solvable for gx, but not for just any right side.
@@ -86,34 +87,68 @@ def _pull_back(r: Variable, u: Variable, x: Variable, start: int) -> Variable:
     return found[x.node]
 
 
-def _attach(
-    residual: Callable[[Variable], Variable], x: Array, solver: Solver, tol: float | None
-) -> Variable:
-    """Return x with a graph. Unless ``tol`` is None, make sure that it is a solution."""
+def _jacobian(r: Variable, x: Variable, start: int) -> Variable:
+    axes = as_variable(x.xp.eye(x.size, dtype=x.dtype))
+    return PureVmap(lambda u: _pull_back(r, u, x, start))(axes)
+
+
+def _dense_solution(matrix: Variable, b: Variable) -> Variable:
+    (x,) = Solve(None, _SINGULAR).apply((widen(matrix), widen(b[:, None])))
+    return F.cast(x[:, 0], b.dtype)
+
+
+def _attach(residual: Residual, x: Array, solver: Solver, may_be_singular: bool) -> Variable:
+    """Return x with a graph."""
     if not config.enable_backprop or not x.size:
         return as_variable(x)
-    node, start, unknown = Implicit(residual, x, solver), next(clock), Variable(x)
+    node, unknown = Implicit(residual, x, solver), Variable(x)
     with using_config("observers", ()):  # this run is not part of the graph
-        r, captured = node.run_first([unknown])
-        if tol is not None:
-            with no_backprop_mode():
-                _require_solution(r, unknown, start, tol)
-    node.may_be_singular = tol is not None  # the user's own equation
+        _, captured = node.run_first([unknown])
+    node.may_be_singular = may_be_singular
     node.sources.discard(unknown.node)
     return node.apply(captured)[0] if captured else as_variable(x)
 
 
-def _require_solution(r: Variable, x: Variable, start: int, tol: float) -> None:
-    """No root is nearer than the step that would cancel r along its own direction."""
-    miss = F.norm(r).item()
-    direction = r / miss if 0 < miss < math.inf else r
-    slope = F.norm(_pull_back(r, direction, x, start)).item()
-    if not miss <= tol * max(F.norm(x).item(), 1) * slope < math.inf:
-        raise ValueError(
-            f"implicit was given an x that is no solution: its residual has norm {miss:.3g}, "
-            f"which puts it about {miss / slope if slope else math.inf:.2g} or more from one. "
-            f"Run the solver for longer, or accept inexact derivatives with a tol over {tol:.2g}."
-        )
+def _polished(residual: Residual, given: Array, solver: Solver, tol: float) -> Array:
+    """Take Newton steps until each unknown is within ``tol`` of a solution, in its own units.
+
+    A solver stops when the whole vector is near, and may leave a tiny unknown wrong in every digit.
+    """
+    xp, x, last = get_array_module(given), given, math.inf
+    size, stalls = max(F.norm(given).item(), 1), xp.zeros(given.shape, int)
+    for _ in range(NEWTON_STEPS):
+        step = _newton_step(residual, x, solver)
+        if not (distance := F.norm(x - step - given).item()) <= tol * size:
+            raise ValueError(
+                f"implicit was given an x that is no solution: it is about {distance:.2g} from "
+                f"one. Run the solver for longer, or pass a tol over {tol:.2g}."
+            )
+        # An unknown that is 0 has no units. Its steps stop shrinking once they are only rounding.
+        stalls += (abs(step) >= last) & (abs(step) <= np.finfo(x.dtype).eps ** 0.5 * size)
+        if ((stalls > 1) | (abs(step) <= tol * abs(x))).all():
+            return x
+        x, last = x - step, abs(step)
+    raise ValueError(
+        f"implicit found no solution near the given x: {NEWTON_STEPS} Newton steps did not settle. "
+        "There may be none, or the residual's Jacobian may be singular there."
+    )
+
+
+def _newton_step(residual: Residual, at: Array, solver: Solver) -> Array:
+    """Return inv(J) @ r."""
+    x, start = Variable(at), next(clock)
+    r = residual(x)
+    u = Variable(x.xp.ones_like(r._array))
+    # J.T @ u, whose own backward multiplies by J. The other methods need no second derivative.
+    with using_config("enable_backprop", solver is not None and solver.method == "gmres"):
+        pulled = _pull_back(r, u, x, start)
+    if not r._array.any() or not x.xp.isfinite(r._array).all():
+        return r._array
+    if solver is None:
+        with no_backprop_mode():
+            return _dense_solution(_jacobian(r, x, start), r)._array
+    y, argument = (pulled, u) if solver.method == "gmres" else (r, x)  # cg's J is symmetric
+    return _solved(lambda v: _pull_back(y, v, argument, start), r._array, solver)
 
 
 def _linear_solution(
@@ -121,7 +156,7 @@ def _linear_solution(
 ) -> Variable:
     """Solve product(x) = b on plain arrays, and let :func:`_attach` supply the derivatives."""
     refuse_recording(_NO_PROGRAM)
-    return _attach(lambda x: product(x) - b, _solved(product, b._array, solver), solver, None)
+    return _attach(lambda x: product(x) - b, _solved(product, b._array, solver), solver, False)
 
 
 def _solved(product: Callable[[Variable], Variable], b: Array, solver: Krylov) -> Array:
@@ -166,7 +201,8 @@ def implicit(
             multiplies by it, and so does "cg", which needs it symmetric and definite. The default
             is "dense" for up to 500 unknowns, and "gmres" for more.
         tol: An x that is further from a solution than this, times its norm or 1 if that is more,
-            is an error. The default is 1e-4 in float64, and more in narrower dtypes.
+            is an error. Newton steps then bring each unknown within this fraction of its own
+            size. The default is 1e-4 in float64, and more in narrower dtypes.
         maxiter: The most products that "gmres" or "cg" may spend on one system.
 
     >>> p = minichain.Variable(np.array(9.0))
@@ -205,7 +241,10 @@ def implicit(
     method = method or ("dense" if flat.size <= DENSE_LIMIT else "gmres")
     tol = max(1e-4, float(np.finfo(flat.dtype).eps) ** 0.5) if tol is None else tol
     solver = None if method == "dense" else Krylov(method, None, maxiter)
-    return as_given(_attach(flat_residual, flat, solver, tol))
+    if config.enable_backprop and flat.size:
+        with using_config("observers", ()), using_config("in_recomputing", True):
+            flat = _polished(flat_residual, flat, solver, tol)
+    return as_given(_attach(flat_residual, flat, solver, True))
 
 
 def _is_list_of_numbers(x: object) -> bool:

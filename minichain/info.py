@@ -69,9 +69,8 @@ def _gpu_facts(cupy: Any) -> Iterator[tuple[str, str]]:
 def _path(mode: str, cupy: Any) -> str:
     policy = config.use_cudnn
     try:
-        cudnn.check_policy(policy)
         objection = cudnn.objection(mode, np.dtype(config.dtype), policy, cupy)
-    except (ValueError, RuntimeError) as error:
+    except RuntimeError as error:
         return f"an error: {error}"
     if objection:
         return f"our own kernel, because {objection}"

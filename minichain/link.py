@@ -19,7 +19,7 @@ from minichain.core.config import config, using_config
 from minichain.core.variable import Variable
 from minichain.initializers import NaN
 from minichain.parameter import Parameter
-from minichain.strays import noting_containers, warn_of_strays
+from minichain.strays import refuse_strays
 
 __all__ = ["Chain", "ChainList", "Link"]
 
@@ -51,8 +51,7 @@ class Link:
     _device = Device()
     # Attributes that the link reads with fetch and changes with perform, so jit need not watch.
     _changes_often: tuple[str, ...] = ()
-    # Attributes that were filled inside init_scope, but are of a kind that it cannot register.
-    _unregistered: tuple[str, ...] = ()
+    _left_out: tuple[str, ...] = ()
 
     def __init__(self, **params: Any) -> None:
         self._params: set[str] = set()
@@ -85,11 +84,6 @@ class Link:
     @contextmanager
     def init_scope(self) -> Iterator[None]:
         """Register what is assigned to attributes inside a ``with`` block."""
-        with noting_containers(self), self._registering():
-            yield
-
-    @contextmanager
-    def _registering(self) -> Iterator[None]:
         if "_params" not in vars(self):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         outer, self.within_init_scope = self.within_init_scope, True
@@ -97,6 +91,25 @@ class Link:
             yield
         finally:
             self.within_init_scope = outer
+
+    def leave_out(self, *names: str) -> None:
+        """Allow these attributes to hold links or Parameters that are not part of this one.
+
+        They are not trained, saved or moved with it. Without this, holding them is an error.
+
+        >>> student = minichain.Chain(layer=L.Linear(2, 1))
+        >>> student.teacher = L.Linear(2, 1)
+        >>> student.leave_out("teacher")
+        >>> student.count_params()
+        3
+        """
+        for name in names:
+            if name in self._params or name in vars(self).get("_children", ()):
+                raise ValueError(f"{name} is registered. To freeze a link, use disable_update.")
+        self._left_out = (*self._left_out, *names)
+
+    def _refuse_strays(self) -> None:
+        refuse_strays(list(self.links()), Link)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter) and self.within_init_scope:
@@ -139,13 +152,13 @@ class Link:
         self._require_unused(name)
         with using_config("dtype", config.dtype if dtype is None else dtype):
             param = Parameter(initializer, shape)
-        if dtype is not None and param.array is not None:
+        if dtype is not None and param._array is not None:
             param.array = param.array.astype(dtype)
         elif dtype is not None and initializer is None:
             param.initializer = NaN(dtype)
         elif dtype is not None:
             raise ValueError("a Parameter with no shape takes its dtype from its initializer")
-        with self._registering():
+        with self.init_scope():
             setattr(self, name, param)
 
     def add_persistent(self, name: str, value: Any) -> None:
@@ -174,7 +187,7 @@ class Link:
     def _all_names(self) -> Iterator[tuple[str, Parameter]]:
         """Like namedparams, but give a shared Parameter under each of its names."""
         links = list(self.namedlinks())
-        warn_of_strays(self, [link for _, link in links])
+        refuse_strays([link for _, link in links], Link, quick=True)
         for path, link in links:
             for name, param in link._own_params():
                 yield f"{path.rstrip('/')}/{name}", param
@@ -219,8 +232,10 @@ class Link:
 
     def cleargrads(self) -> None:
         """Drop all gradients, so that the next backward pass does not add to them."""
-        for param in self.params():
+        for _, param in self._own_params():
             param.cleargrad()
+        for child in self.children():
+            Link.cleargrads(child)
 
     def zerograds(self) -> None:
         """Set all gradients to zeros."""
@@ -277,6 +292,17 @@ class Link:
         twin.name = None
         return twin
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        # A stored result, such as an LSTM's state, must not lead back to this link's Parameters.
+        twin = memo[id(self)] = copy.copy(self)
+        outer, memo["in a link"] = memo.get("in a link"), False
+        for _, param in self._own_params():  # inside a transform, these have a graph to keep
+            copy.deepcopy(param, memo)
+        memo["in a link"] = True
+        vars(twin).update(copy.deepcopy(vars(twin), memo))
+        memo["in a link"] = outer
+        return twin
+
     def _sharing_copy(self) -> Self:
         twin = copy.copy(self)
         twin._params = set(self._params)
@@ -285,7 +311,7 @@ class Link:
     def _reinitialize(self) -> None:
         for _, param in self._own_params():
             param.cleargrad()
-            if param.array is not None and param.initializer is not None:
+            if param._array is not None and param.initializer is not None:
                 with using_config("dtype", param.dtype):
                     param.initialize(param.shape)
         for child in self.children():
@@ -296,9 +322,12 @@ class Link:
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
         """Take the values of a link of the same structure."""
-        for own, other in self._paired_with(link):
-            if other.array is not None:
-                dtype = other.dtype if own.array is None else own.dtype
+        pairs = self._paired_with(link)
+        if any(own._array is not None and other._array is None for own, other in pairs):
+            raise ValueError("the other link has Parameters with no values yet: call it once first")
+        for own, other in pairs:
+            if other._array is not None:
+                dtype = other.dtype if own._array is None else own.dtype
                 with using_device(own.device):
                     own.array = own.device.send(other.array).astype(dtype)
         if copy_persistent:
@@ -313,7 +342,7 @@ class Link:
         for path, own in self.namedparams():
             if (other := others.get(path)) is None:
                 raise ValueError(f"the other link has no Parameter {path}")
-            if own.array is not None and other.array is not None and own.shape != other.shape:
+            if own._array is not None and other._array is not None and own.shape != other.shape:
                 raise ValueError(f"{path} is {describe(own)}, but {describe(other)} in the other")
             pairs.append((own, other))
         return pairs
@@ -391,7 +420,7 @@ class Link:
 
     def serialize(self, serializer: Any) -> None:
         """Save or load, whichever ``serializer`` does: see :mod:`minichain.serializers`."""
-        warn_of_strays(self, list(self.links()))
+        self._refuse_strays()
         for name, param in self._own_params():
             dtype = getattr(getattr(param, "initializer", None), "dtype", None)
             dtype = config.dtype if dtype is None else dtype
@@ -462,7 +491,7 @@ class Chain(Link):
         """Register a child as the attribute ``name``."""
         self._require_unused(name)
         _require_link(link)
-        with self._registering():
+        with self.init_scope():
             setattr(self, name, link)
 
     def _named_children(self) -> Iterable[tuple[str, Link]]:
@@ -586,7 +615,7 @@ class ListKey(str):
         own = self.order
         if own is stored:
             return self
-        if len(own.keys) != len(stored.keys) and len(own.filled) == len(stored.filled):
+        if len(own.filled) == len(stored.filled):
             # The lists differ only in links that have nothing to save, such as activations.
             return stored.filled[own.filled.index(self)] if self in own.filled else self
         place = own.keys.index(self)

@@ -23,7 +23,7 @@ class WeightDecay:
 
     def __call__(self, rule: Any, param: Parameter) -> None:
         if param.grad is not None:
-            decayed = param.grad + float(self.rate) * widened(param.array)
+            decayed = param.grad + float(self.rate) * widened(param._array)
             param.grad = decayed.astype(param.dtype, copy=False)
 
 

@@ -30,6 +30,7 @@ class Parameter(Variable):
     #: The optimizer's state for this Parameter, once an optimizer is set up.
     update_rule: Any = None
     _initial_device = Device()
+    _is_given = True
 
     def __init__(
         self, initializer: Any = None, shape: int | Shape | None = None, name: str | None = None

@@ -13,7 +13,7 @@ from minichain.backend.arrays import get_array_module
 from minichain.backend.device import beside, get_device_from_array
 from minichain.core.config import config
 from minichain.core.observer import perform, refuse_recording
-from minichain.core.variable import Variable
+from minichain.core.variable import Variable, detached
 
 __all__ = ["DictSummary", "Reporter", "Summary", "get_current_reporter", "report", "report_scope"]
 
@@ -87,7 +87,8 @@ class Reporter:
         keep_graph = self.keep_graph or getattr(config, "keep_graph_on_report", False)
         for key, value in values.items():
             if isinstance(value, Variable) and not keep_graph:
-                value = Variable(value.array, requires_grad=False)
+                value = detached(value)
+                value._on_use = None
             self.observation[prefix + key] = value
 
 
@@ -112,6 +113,11 @@ def report(values: Mapping[str, Any], observer: object = None) -> None:
 def _report(values: Mapping[str, Any], observer: object) -> None:
     if _active.reporters:
         get_current_reporter().report(values, observer)
+
+
+def current_observation() -> dict[str, Any] | None:
+    """Return the dict that a report would go into now, if any."""
+    return get_current_reporter().observation if _active.reporters else None
 
 
 def report_scope(observation: dict[str, Any]) -> AbstractContextManager[None]:
@@ -199,7 +205,7 @@ class DictSummary:
 
 
 def _float64(value: Any) -> Any:
-    value = value.array if isinstance(value, Variable) else value
+    value = value._looked_at() if isinstance(value, Variable) else value
     # On the CPU a Python float, which unlike a NumPy array can meet an array on a GPU.
     if get_array_module(value) is np:
         return float(value)

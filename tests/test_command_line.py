@@ -17,7 +17,7 @@ def test_the_demo_learns_and_its_product_is_right(seed, tmp_path, monkeypatch, c
     monkeypatch.chdir(tmp_path)
     main(["demo", "--seed", str(seed)])
     out, err = capsys.readouterr()
-    assert "training" in err
+    assert "training" not in err  # which is no terminal
     assert number_after("Held-out accuracy", out) >= 97
     assert number_after("finite differences", out) < 1e-4
     assert number_after("Top Hessian eigenvalue", out) > 0

@@ -16,7 +16,11 @@ import minichain
 import minichain.functions as F
 from minichain import Variable, grad, hessian, jacobian
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 INF = np.inf
+# transforms/test_live_mask.py tests this warning.
+TOLD_OF_NAN = pytest.mark.filterwarnings("ignore:A derivative is NaN")
 
 
 def series(f, x, order, dtype=np.float64):
@@ -181,6 +185,7 @@ def test_a_masked_infinite_slope_is_zero_whatever_stands_between(root, between, 
     assert series(f, -1, 4) == [0, 0, 0, 0, 0]
 
 
+@TOLD_OF_NAN
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_slope_that_is_zero_only_here_does_not_pass_for_a_mask(compiled):
     def f(w, x):  # w * x, written so that a slope of 0 meets an infinite one at x = 0
@@ -194,6 +199,7 @@ def test_a_slope_that_is_zero_only_here_does_not_pass_for_a_mask(compiled):
         assert mixed == pytest.approx(1) if x.item() else math.isnan(mixed)
 
 
+@TOLD_OF_NAN
 @pytest.mark.parametrize("root", [F.sqrt, lambda x: x**0.5], ids=["sqrt", "pow"])
 def test_a_zero_that_is_only_touched_gives_nan_rather_than_a_wrong_number(root):
     def slope(x):
@@ -203,6 +209,7 @@ def test_a_zero_that_is_only_touched_gives_nan_rather_than_a_wrong_number(root):
     assert math.isnan(minichain.jvp(slope, 0.0, 1.0).item())
 
 
+@TOLD_OF_NAN
 def test_an_infinite_slope_is_not_passed_off_as_zero():
     assert series(F.sqrt, 0, 2) == [0, INF, -INF]
     assert math.isnan(series(lambda x: F.sqrt(x) ** 2, 0, 1)[1])

@@ -16,6 +16,8 @@ from tests.functions.orders import derivatives
 from tests.functions.test_sweep import assert_same
 from tests.transforms.test_transform_sweep import Count
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 rng = np.random.default_rng(0)
 M, B = rng.normal(size=(3, 3)) / 3, rng.normal(size=3)
 every_method = pytest.mark.parametrize("method", ["dense", "gmres", "cg"])
@@ -172,6 +174,11 @@ P = Variable(np.array([4.0, 9.0]))
     ("call", "error", "message"),
     [
         (lambda: implicit(square, [2.0, 3.1], P), ValueError, "no solution.*about 0.098"),
+        (
+            lambda: implicit(square, [1e-7] * 2, P * -1e-14),
+            ValueError,
+            "no solution",
+        ),
         (lambda: implicit(square, [2.0, np.nan], P), ValueError, "no solution"),
         (lambda: implicit(lambda x, p: F.sum(x - p), P, P), InvalidType, "2 unknowns.*has 1"),
         (lambda: implicit(lambda x, p: x.array - 1, P, P), TypeError, "must return Variables"),
@@ -214,3 +221,40 @@ def test_plain_arrays_follow_float32_variables_in_a_closure():
     p = Variable(np.float32([4, 9]))
     for x in cg(lambda v: p * v, np.ones(2)), implicit(lambda x, _: x * x - p, [2.0, 3.0], None):
         assert x.dtype == grad([x], [p])[0].dtype == np.float32
+
+
+@every_method
+@pytest.mark.parametrize("guess", [1e-6, 1e-13, 1.1e-10])
+def test_a_tiny_unknown_that_the_solver_left_wrong(method, guess):
+    p = Variable(np.array([4.0, 1e-20]))
+    x = implicit(square, [2.0, guess], p, method=method)
+    np.testing.assert_allclose(x.array, [2, 1e-10], 1e-4)
+    np.testing.assert_allclose(grad([F.sum(x)], [p])[0].array, [0.25, 5e9], 1e-4)
+
+
+@every_method
+def test_an_error_that_a_small_equation_hides(method):
+    with pytest.raises(ValueError, match="no solution.*about 1 from"):
+        implicit(lambda x, p: (x - p) * np.array([1, 1e-9]), [4 + 1e-6, 10], P, method=method)
+
+
+@every_method
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_unknowns_that_are_zero_but_for_rounding(method, dtype):
+    rng = np.random.default_rng(0)
+    m, root = rng.normal(size=(30, 30)), rng.normal(size=30) * (np.arange(30) % 2)
+    a = m @ m.T / 30 + np.eye(30)
+    p = Variable((a @ root).astype(dtype))
+    x = implicit(lambda x, p: a @ x - p, root + 1e-7 * rng.normal(size=30), p, method=method)
+    np.testing.assert_allclose(x.array, root, atol=1e-5)
+    np.testing.assert_allclose(grad([F.sum(x)], [p])[0].array, np.linalg.inv(a).sum(0), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["gmres", "cg"])
+def test_a_tiny_entry_of_a_gradient_is_right_too(method):
+    d, weights = np.linspace(1, 9, 40), np.repeat([1, 1e-20], 20)
+    found = vjp(
+        lambda p: F.sum(weights * implicit(lambda x, p: d * x - p, 1 / d, p, method=method)),
+        np.ones(40),
+    )
+    np.testing.assert_allclose(found.array, weights / d, 1e-7)

@@ -1,6 +1,8 @@
 import copy
 import pickle
 from collections import defaultdict, deque
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ class Net(Chain):
             self.norm = L.BatchNormalization(4)
             self.scale = Parameter(2.0, ())
         self.outsider = L.Linear(1, 1)
+        self.leave_out("outsider")
 
     def forward(self, x):
         return self.scale * self.second(self.norm(self.first(x)))
@@ -155,6 +158,10 @@ def train_once(model):
         lambda x: {"a": [1, (x,)]},
         lambda x: defaultdict(list, a=[x]),
         lambda x: deque([x]),
+        lambda x: [*range(1000), x],
+        lambda x: SimpleNamespace(a=x),
+        lambda x: partial(print, x),
+        lambda x: x.to_device,
     ],
 )
 @pytest.mark.parametrize(
@@ -165,18 +172,51 @@ def train_once(model):
         lambda model: model.serialize(minichain.serializers.Serializer()),
     ],
 )
-def test_a_container_in_init_scope_is_told(make, wrap, use):
-    model = Holder(wrap(make()))
-    with pytest.warns(RuntimeWarning, match=r"Holder\.layers is a .*ChainList") as caught:
-        use(model)
-    assert [warning.filename for warning in caught] == [__file__]
+def test_what_init_scope_cannot_register_is_refused(make, wrap, use):
+    with pytest.raises(ValueError, match=r"Holder\.layers holds a .*init_scope.*ChainList"):
+        use(Holder(wrap(make())))
 
 
-def test_a_stray_is_not_told_again_at_each_step():
-    model = Holder(Sequential(L.PReLU(), L.PReLU())[:1])  # a slice is a plain list
-    with pytest.warns(RuntimeWarning, match="ChainList"):
-        model.cleargrads()
-    assert train_once(model) == 2
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: L.Linear(1, 1),
+        lambda: Parameter(1.0, ()),
+        lambda: [L.Linear(1, 1)],
+        lambda: L.BatchNormalization(1, use_gamma=False, use_beta=False),
+    ],
+)
+@pytest.mark.parametrize("kind", [Chain, ChainList, Link])
+def test_what_is_assigned_outside_init_scope_is_refused_unless_left_out(kind, make, tmp_path):
+    model = kind()
+    model.add_param("w", 1, initializer=0)
+    optimizer = optimizers.SGD().setup(model)
+    model.head = make()
+    save = partial(minichain.serializers.save_npz, tmp_path / "model.npz", model)
+    uses = optimizer.update, save, model.count_params, lambda: optimizers.SGD().setup(model)
+    for use in uses:
+        with pytest.raises(ValueError, match=r"\.head holds .*init_scope.*leave_out\('head'\)"):
+            use()
+    model.leave_out("head")
+    for use in uses:
+        use()
+    assert paths(model) == paths(model.copy()) == ["/w"]
+    with pytest.raises(ValueError, match="disable_update"):
+        model.leave_out("w")
+
+
+@pytest.mark.parametrize("wrap", [minichain.jit, minichain.vmap, partial, lambda x: x.forward])
+def test_a_wrapped_layer_is_refused(wrap):
+    for model in Sequential(L.PReLU(), wrap(L.PReLU())), Holder(wrap(L.PReLU())):
+        with pytest.raises(ValueError, match="holds a PReLU.*init_scope"):
+            optimizers.SGD().setup(model)
+
+
+def test_copyparams_erases_nothing():
+    trained, lazy = L.BatchNormalization(2), L.BatchNormalization(axis=0)
+    with pytest.raises(ValueError, match="no values yet"):
+        trained.copyparams(lazy)
+    assert trained.avg_var.tolist() == [1, 1]
 
 
 def test_a_list_filled_later_and_a_link_in_a_plain_link_are_told():
@@ -187,7 +227,7 @@ def test_a_list_filled_later_and_a_link_in_a_plain_link_are_told():
         early.layers.append(L.PReLU())
         plain.layers = L.PReLU()
     for model in late, early, plain:
-        with pytest.warns(RuntimeWarning, match=r"\.layers is a .*a Chain or .*ChainList"):
+        with pytest.raises(ValueError, match=r"\.layers holds a .*a Chain .*ChainList"):
             optimizers.SGD().setup(model)
 
 
@@ -203,10 +243,9 @@ def test_a_container_of_what_is_registered_anywhere_is_not_told():
         assert train_once(model) == 3
 
 
-def test_a_container_with_nothing_to_train_or_outside_init_scope_is_not_told():
+def test_a_container_with_nothing_to_train_is_not_told():
     model = Holder([Link(), F.relu, minichain.Variable(X), "text"])
     model.layers.append(model.layers)
-    model.frozen = [L.PReLU()]
     with model.init_scope():
         model.more = L.PReLU()
     assert train_once(model) == 3

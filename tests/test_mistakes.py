@@ -115,16 +115,16 @@ def test_differentiating_an_unrecorded_gradient_raises(x, gradient, differentiat
     [lambda x, gx: F.sum(x + gx**2), lambda x, gx: F.sum((x - 0.1 * gx) ** 2)],
     ids=["penalty", "inner step"],
 )
-def test_an_unrecorded_gradient_inside_a_loss_warns(x, gradient, differentiate, loss):
+def test_an_unrecorded_gradient_inside_a_loss_raises(x, gradient, differentiate, loss):
     gx = gradient(F.sum(x**4), x)
-    with pytest.warns(RuntimeWarning, match=r"(?s)enable_double_backprop=True.*\.array") as caught:
+    with told(RuntimeError, "enable_double_backprop=True", "unchain()"):
         differentiate(loss(x, gx), x)
-    assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_both_fixes_that_the_warning_names_work(x):
+def test_both_fixes_that_the_error_names_work(x):
     y = F.sum(x**3)
-    constant = grad([y], [x])[0].array
+    (constant,) = grad([y], [x])
+    constant.unchain()
     assert from_grad(y + F.sum(constant**2), x).array.tolist() == [3, 12, 27]
     (gx,) = grad([y], [x], enable_double_backprop=True)
     assert from_grad(y + F.sum(gx**2), x).array.tolist() == [3 + 36, 12 + 288, 27 + 972]
@@ -249,48 +249,16 @@ def test_other_numpy_calls_raise(x, f):
 
 
 @pytest.mark.parametrize(
-    ("f", "victim", "what"),
-    [
-        (F.sin, lambda x, y: x.array, "Sin retained its input 0"),
-        (F.exp, lambda x, y: y.array, "Exp retained its output 0"),
-        (lambda x: F.sin(x[1:]), lambda x, y: x.array, "Sin retained its input 0"),
-    ],
-    ids=["input", "output", "view"],
-)
-def test_an_overwritten_array_names_the_operation(debug, x, f, victim, what):
-    y = f(x)
-    victim(x, y)[-1] = 7
-    with told(RuntimeError, what, "overwritten", __file__, "Rebind"):
-        grad([y], [x])
-
-
-def test_a_reused_batch_buffer_is_caught(debug):
-    model, batch = L.Linear(2, 1), np.ones((4, 2), np.float32)
-    loss = F.sum(model(batch))
-    batch[...] = 0
-    with told(RuntimeError, "input 0, float32 (4, 2)", "loss = F.sum(model(batch))"):
-        loss.backward()
-
-
-def test_an_array_that_a_grad_node_holds_is_watched(debug, x):
-    y, gy = F.relu(x), Variable(np.ones(3))
-    (gx,) = grad([y], [x], [gy], enable_double_backprop=True)
-    y.array *= -1
-    with told(RuntimeError, "ReLUGrad2 retained its input 0", "F.relu(x)"):
-        grad([gx], [gy])
-
-
-@pytest.mark.parametrize(
     "wrap",
     [Variable, lambda a: (1, [a]), lambda a: {"a": a}, lambda a: types.SimpleNamespace(a=a)],
 )
-def test_arrays_inside_attributes_are_watched(debug, x, wrap):
+def test_arrays_inside_attributes_are_watched(x, wrap):
     node, saved = Cube(lambda x, y, gy: gy), np.array([1.0, np.nan])
     node.saved, node.xp, node.dtype = wrap(saved), np, np.float32
     ys = node.apply((x,))
     grad(ys, [x])  # a NaN that stays a NaN has not changed
     saved[0] = 2
-    with told(RuntimeError, "Cube retained its attribute saved"):
+    with told(RuntimeError, "Cube", "its attribute `saved`", __file__):
         grad(ys, [x])
 
 
@@ -303,11 +271,23 @@ def test_rebinding_and_optimizer_steps_are_safe(debug):
     assert from_grad(y, model.W).item() == 6
 
 
-def test_without_debug_an_overwritten_leaf_gets_a_warning(x):
-    y = x * x
-    x.array[...] = 0
-    with pytest.warns(RuntimeWarning, match=r"Mul retained its input 0 \(x\)"):
-        assert from_grad(y, x).array.tolist() == [0, 0, 0]
+@pytest.mark.parametrize("target", [minichain.config, minichain.global_config])
+@pytest.mark.parametrize(
+    ("name", "value", "kind"),
+    [("trian", False, AttributeError), ("train", "False", TypeError), ("dtype", int, ValueError)],
+)
+def test_a_switch_that_would_be_ignored_or_misread(target, name, value, kind):
+    with told(kind, name):
+        setattr(target, name, value)
+    with told(kind, name), minichain.using_config(name, value):
+        pass
+
+
+def test_backward_from_a_result_that_has_no_graph(x):
+    with minichain.no_backprop_mode():
+        y = F.sum(x)
+    with told(RuntimeError, "no_backprop_mode"):
+        y.backward()
 
 
 # A NaN
@@ -476,12 +456,11 @@ class Rewrapping(minichain.FunctionNode):
         return (minichain.Variable(grad_outputs[0].array * self.slope),)
 
 
-def test_a_backward_that_wraps_an_array_warns_only_where_that_is_wrong():
+def test_a_backward_that_wraps_an_array_raises_only_where_that_is_wrong():
     x = np.array([1.0, 2.0])
-    with pytest.warns(RuntimeWarning, match=r"Rewrapping.backward returned Variable\(array\)"):
+    with pytest.raises(RuntimeError, match=r"Rewrapping.backward returned Variable\(array\)"):
         minichain.jvp(lambda x: Rewrapping(3.0).apply((x,))[0], x, x)
-    with minichain.no_backprop_mode():
-        first = minichain.vjp(lambda x: Rewrapping(3.0).apply((x,))[0], x, x)
+    first = minichain.vjp(lambda x: Rewrapping(3.0).apply((x,))[0], x, x)
     assert first.array.tolist() == [3, 6]
     assert not minichain.jvp(lambda x: Rewrapping(0.0).apply((x,))[0], x, x).array.any()
 

@@ -33,6 +33,10 @@ def build_computational_graph(
     """Draw the graph behind ``outputs``. The other arguments only set a style, and are unused."""
     from minichain.explain import draw  # here, so that the rest works without it
 
+    if rankdir not in ("TB", "BT", "LR", "RL"):
+        raise ValueError(f"rankdir must be 'TB', 'BT', 'LR' or 'RL', not {rankdir!r}")
+    if any(isinstance(x, str) and x != "default" for x in (variable_style, function_style)):
+        raise ValueError("a style must be a dict, None or 'default'")
     if remove_variable:
         raise NotImplementedError("minichain lacks Chainer's remove_variable=True")
     variables = [outputs] if isinstance(outputs, Variable) else outputs

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.arrays import get_array_module
+from minichain.checks.writes import hand_out, watch_attributes
+from minichain.core.config import config
 from minichain.core.function_node import (
     Arrays,
     FunctionNode,
@@ -16,7 +18,7 @@ from minichain.core.function_node import (
     InputTypes,
     Variables,
 )
-from minichain.core.variable import gone, variable_at
+from minichain.core.variable import Variable, gone, variable_at
 
 __all__ = ["Function"]
 
@@ -37,11 +39,12 @@ class Function:
             earlier.function._latest = self._latest
         node = FunctionAdapter(self)
         self._latest = weakref.ref(node)
+        for x in inputs:
+            if isinstance(x, Variable) and x._array is not None:
+                hand_out(x)  # since old code may work in place
         outputs = node.apply(inputs)
-        # A Function that hands an input on as its output works in place, by design.
-        node._watched = tuple(
-            w for w in node._watched if all(w[1] is not y._array for y in outputs)
-        )
+        if config.enable_backprop and config.check_writes:
+            watch_attributes(node)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,10 +114,10 @@ class FunctionAdapter(FunctionNode):
         return self.function.forward(tuple(inputs))
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
-        arrays = tuple(self.retained_inputs.get(i) for i in range(len(self.inputs)))
+        arrays = tuple(map(self.retained_inputs.get, range(len(self.inputs))))
         # Copies: old code often scales these in place, and other branches may share them.
-        gys = tuple(None if gy is None else gy.array.copy() for gy in grad_outputs)
-        gxs = self.function.backward(arrays, gys)
+        gys = tuple(None if gy is None else gy._looked_at().copy() for gy in grad_outputs)
+        gxs = self.function.backward(tuple(x if x is None else x.copy() for x in arrays), gys)
         if not isinstance(gxs, tuple | list) or len(gxs) != len(arrays):
             raise ValueError(
                 f"{self.label}.backward must return a tuple of {len(arrays)} gradients"

@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100, from their binary versions: the Python versions are pickles."""
 
+import gzip
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from minichain.download import Folder, download, folder_and_url
 
 URL = "https://www.cs.toronto.edu/~kriz/"
 _PIXELS = 3 * 32 * 32
+# The most that an archive may unpack to. Either data set is 185 MB.
+_MAX_BYTES = 200_000_000
 
 
 class Source(NamedTuple):
@@ -117,16 +120,44 @@ def _contents(source: Source, folder: Path, url: str | None) -> dict[Path, bytes
     return _unpack(source, download(folder / f"{stem}.tar.gz", url, source.checksum, missing))
 
 
+class _Bounded:
+    """A stream that refuses to go past the limit, since tarfile believes each header's size."""
+
+    def __init__(self, stream: Any, path: Path) -> None:
+        self._stream, self._path, self.tell = stream, path, stream.tell
+
+    def _check(self, position: int) -> None:
+        if not 0 <= position <= _MAX_BYTES:
+            raise ValueError(
+                f"Cannot read {self._path}: it unpacks to more than {_MAX_BYTES:,} bytes, "
+                "and so is not CIFAR"
+            )
+
+    def read(self, size: int) -> bytes:
+        self._check(size if size < 0 else self.tell() + size)
+        return self._stream.read(size)
+
+    def seek(self, position: int) -> int:
+        self._check(position)
+        return self._stream.seek(position)
+
+
 def _unpack(source: Source, path: Path) -> dict[Path, bytes]:
     import tarfile  # here, to keep `import minichain` quick
 
     found = {}
     try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and (name := Path(member.name).name) in source.files:
-                    found[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
-            archive.fileobj.read(-1)  # type: ignore[union-attr]  # gzip checks its sum at the end
+        with open(path, "rb") as file:
+            gzipped = file.peek(2)[:2] == b"\x1f\x8b"
+            stream: Any = _Bounded(gzip.GzipFile(fileobj=file) if gzipped else file, path)
+            with tarfile.open(fileobj=stream, mode="r:") as archive:
+                for member in archive:
+                    name = Path(member.name).name
+                    if name in source.files and member.isfile() and not member.issparse():
+                        stream.seek(member.offset_data)
+                        found[name] = stream.read(member.size)
+            while stream.read(1 << 20):  # gzip checks its sum at the end
+                pass
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
         raise ValueError(

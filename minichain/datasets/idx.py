@@ -12,7 +12,8 @@ import numpy as np
 from minichain.backend.arrays import Array
 
 _UNSIGNED_BYTES = b"\x00\x00\x08"
-_BEST_GZIP_RATIO = 1032
+# A gzipped file may inflate to this many bytes, plus this many times its own size.
+_FREE_BYTES, _MAX_INFLATION = 64_000_000, 100
 
 
 def read_idx(path: str | os.PathLike[str], ndim: int) -> Array:
@@ -20,7 +21,8 @@ def read_idx(path: str | os.PathLike[str], ndim: int) -> Array:
     with open(path, "rb") as file:
         # By content: browsers unpack downloads and keep the name.
         gzipped = file.peek(2)[:2] == b"\x1f\x8b"
-        room = os.path.getsize(path) * (_BEST_GZIP_RATIO if gzipped else 1)
+        size = os.path.getsize(path)
+        room = _FREE_BYTES + _MAX_INFLATION * size if gzipped else size
         try:
             return _parse(gzip.GzipFile(fileobj=file) if gzipped else file, ndim, room)
         except ValueError as error:
@@ -39,6 +41,11 @@ def _parse(stream: Any, ndim: int, room: int) -> Array:
         raise ValueError("it is truncated within its header")
     shape = struct.unpack(f">{ndim}I", header[4:])
     size, data = math.prod(shape), bytearray()
+    if size > room and isinstance(stream, gzip.GzipFile):
+        raise ValueError(
+            f"its header claims the shape {shape}, {size} bytes, and a gzipped file of its size "
+            f"may hold {room}. If the header is right, unpack the file first."
+        )
     while size <= room and len(data) <= size and (piece := stream.read(1 << 20)):
         data += piece
     if len(data) != size:

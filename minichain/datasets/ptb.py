@@ -69,4 +69,6 @@ def _numbers(path: Path, vocabulary: dict[str, int]) -> Array:
     try:
         return np.array([vocabulary[word] for word in _words(path)], np.int32)
     except KeyError as error:
-        raise ValueError(f"{path} has the word {error}, which the training text lacks") from None
+        raise ValueError(
+            f"{path} has the word {error!s:.50}, which the training text lacks"
+        ) from None

@@ -3,8 +3,7 @@
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import Array, on_gpu
-from minichain.core.config import config
+from minichain.backend.arrays import Array
 from minichain.core.function_node import Variables
 from minichain.core.variable import Variable
 from minichain.distributions.distribution import Distribution, broadcast, register_kl
@@ -136,5 +135,5 @@ def _divergence(p: Bernoulli, q: Bernoulli) -> Variable:
 
 @checks_values
 def _require_chances(p: Array) -> None:
-    if (not on_gpu(p) or config.debug) and (wrong := (p < 0) | (p > 1)).any():
+    if (wrong := (p < 0) | (p > 1)).any():
         raise ValueError(f"Bernoulli's p must be from 0 to 1, got {p[wrong][0]}. Is it a logit?")

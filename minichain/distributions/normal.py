@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from minichain import functions as F
-from minichain.backend.arrays import Array, on_gpu
-from minichain.core.config import config
+from minichain.backend.arrays import Array
 from minichain.core.variable import Variable
 from minichain.distributions.distribution import Distribution, broadcast, register_kl
 from minichain.functions.array.cast import widen
@@ -118,5 +117,5 @@ def _divergence(p: Normal, q: Normal) -> Variable:
 
 @checks_values
 def _require_scale(scale: Array) -> None:
-    if (not on_gpu(scale) or config.debug) and (scale < 0).any():
+    if (scale < 0).any():
         raise ValueError(f"Normal's scale cannot be negative, got {scale.min()}")

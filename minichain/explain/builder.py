@@ -46,7 +46,7 @@ class Builder:
         functions = [found[serial] for serial in sorted(found)]
 
         used = [*roots, *(node for function in functions for node in function.inputs[:WIDEST])]
-        arrays: dict[Any, Array] = {node: getattr(node.variable(), "array", None) for node in used}
+        arrays: dict[Any, Array] = {node: getattr(node.variable(), "_array", None) for node in used}
         arrays.update((node, array) for node, array in roots.items() if array is not None)
         for function in functions:
             # What was retained is what forward saw, even if its Variable has moved on.

@@ -106,7 +106,7 @@ def draw(*variables: Any, max_operations: int = 100) -> Drawing:
         return Drawing(program_diagram(listing.program, max_operations))
     require_variables("draw", variables)
 
-    roots = {x.node: x.array for x in variables}
+    roots = {x.node: x._array for x in variables}
     shown = dict(list(roots.items())[: max(max_operations, WIDEST)])
     builder = Builder()
     builder.add_graph(shown, max_operations)
@@ -129,5 +129,5 @@ def require_variables(caller: str, variables: Sequence[Variable]) -> None:
                 f"{caller} takes Variables, as in {caller}(y, x.grad_var) or {caller}(*ys), "
                 f"not {type(x).__name__}"
             )
-        if x.array is None:
+        if x._array is None:
             raise uninitialized(x)

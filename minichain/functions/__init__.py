@@ -37,6 +37,7 @@ from minichain.functions.linalg.cholesky import cholesky
 from minichain.functions.linalg.determinant import det, slogdet
 from minichain.functions.linalg.eigh import eigh, eigvalsh
 from minichain.functions.linalg.norm import norm
+from minichain.functions.linalg.polar import polar
 from minichain.functions.linalg.qr import qr
 from minichain.functions.linalg.solve import matrix_power, solve, solve_triangular
 from minichain.functions.linalg.svd import svd
@@ -148,6 +149,7 @@ __all__ = [
     "norm",
     "normalize",
     "pad",
+    "polar",
     "prelu",
     "prod",
     "qr",

@@ -132,9 +132,9 @@ def as_traced(x: Variable, kind: type[TracedArray] = TracedArray) -> TracedArray
 
 
 def private(value: Array) -> Variable:
-    """Wrap an array that no user can write into, so that no time is spent on watching it."""
+    """Wrap an array that no user can write into, so that a graph need not copy it."""
     constant = as_constant(value)
-    constant.node.borrowed = False
+    constant._exposed = False
     return constant
 
 

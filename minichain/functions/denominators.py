@@ -1,39 +1,49 @@
-"""Means whose denominator depends on the data, such as the number of labels that count.
+"""Every mean of a whole array states the count that it divided by.
 
-Such means over batches do not average to the mean over all the data. So whoever adds batches up
-listens here: ``curvature/weighing.py`` learns the counts, and then has each mean scaled.
+Means over batches average to the mean over all the data only if each weighs by that count. So
+``curvature/weighing.py`` listens here: it learns the counts, and then has each mean scaled.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minichain.backend.arrays import get_array_module
-from minichain.checks.frames import users_frame
 from minichain.core.config import config
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable
-from minichain.functions.constants import on_arrays
+from minichain.functions.constants import on_arrays, possibly
 
 
 class CountedMean(NamedTuple):
-    """One call of :func:`counted_mean`."""
+    """A mean, before any scaling."""
 
     mean: Variable
     denominator: Any
-    terms: int | None
-    #: The line of the user's code that asked for it.
-    site: tuple[int, int]
 
 
 class Means(Observer):
     """Notes the counted means inside its block. Scales each by its count times its factor."""
 
-    def __init__(self, factors: Sequence[float | None] = ()) -> None:
+    def __init__(self, factors: Sequence[float | None] = (), empty: float = np.nan) -> None:
         self.factors = factors
+        #: The mean of no numbers, unless it is scaled: then it weighs nothing, and is 0.
+        self.empty = empty
         self.found: list[CountedMean] = []
 
+    def note(self, mean: Variable, count: Any, may_be_empty: bool = False) -> Variable:
+        """Take a mean that is 0 if its count is, and return what the loss is to use instead."""
+        index = len(self.found)
+        self.found.append(CountedMean(mean, count))
+        if index < len(self.factors) and (factor := self.factors[index]) is not None:
+            return mean * on_arrays(_scale, count, factor)
+        if may_be_empty or not possibly(count == 0):
+            return mean
+        return mean + on_arrays(_only_if, count == 0, self.empty)
 
-def counted_mean(mean: Variable, count: Any, terms: int | None = None) -> Variable:
+
+def counted_mean(mean: Variable, count: Any) -> Variable:
     """Declare that ``mean`` is a sum over a batch's examples, divided by ``count``.
 
     It returns the mean as it is. But a Hessian over several batches then weighs it by its
@@ -42,36 +52,39 @@ def counted_mean(mean: Variable, count: Any, terms: int | None = None) -> Variab
     Args:
         mean: The quotient.
         count: The denominator: a number, an array of one number, or a function that gives it.
-        terms: How many numbers were summed, if they may not be the examples. Where that stays
-            the same while the batches' sizes differ, the mean is left alone.
 
     >>> losses, w = minichain.Variable(np.array([1.0, 5.0])), np.array([3.0, 1.0])
     >>> minichain.curvature.counted_mean(F.sum(w * losses) / w.sum(), w.sum())
     variable(2.)
     """
-    if (means := _listener()) is None:
+    if (means := listener(mean)) is None:
         return mean
-    count, index = count() if callable(count) else count, len(means.found)
+    count = count() if callable(count) else count
     if getattr(count, "size", 1) != 1 or isinstance(count, list | tuple):
         raise ValueError("counted_mean's count must be one number, such as weights.sum()")
-    if index < len(means.factors) and (factor := means.factors[index]) is not None:
-        mean = mean * on_arrays(_scale, count, factor)
-    frame = users_frame()[0]
-    means.found.append(CountedMean(mean, count, terms, (frame.f_lineno, frame.f_lasti)))
-    return mean
+    return means.note(mean, count, may_be_empty=True)
+
+
+def listener(*averaged: Variable) -> Means | None:
+    """Return whoever wants to hear of a mean of these Variables.
+
+    Nobody does for constants or in a backward pass, since jit may take other means there.
+    """
+    for observer in reversed(config.observers):
+        if isinstance(observer, Means):
+            is_constant = averaged and not any(getattr(x, "requires_grad", 0) for x in averaged)
+            return None if is_constant or config.origin else observer
+    return None
 
 
 def means_so_far() -> int:
     """Return how many means the present listener has noted."""
-    return 0 if (means := _listener()) is None else len(means.found)
-
-
-def _listener() -> Means | None:
-    for observer in reversed(config.observers):
-        if isinstance(observer, Means):
-            return observer
-    return None
+    return 0 if (means := listener()) is None else len(means.found)
 
 
 def _scale(count: Any, factor: float) -> Any:
-    return get_array_module(count).asarray(count, "float64").reshape(()) * factor
+    return get_array_module(count).asarray(count, "float64").reshape(())[()] * factor
+
+
+def _only_if(condition: Any, value: float) -> Any:
+    return get_array_module(condition).where(condition, value, 0.0)[()]

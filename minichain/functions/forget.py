@@ -9,15 +9,33 @@ import numpy as np
 
 from minichain.backend import random
 from minichain.backend.arrays import Array, describe
+from minichain.backend.memory import digest
+from minichain.checks.writes import to_keep
 from minichain.core.backprop import Seeds, backpropagate, reachable
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables, clock
 from minichain.core.observer import Observer
-from minichain.core.variable import Variable, VariableNode, variable_at
+from minichain.core.variable import Variable, VariableNode, twin
 from minichain.functions.denominators import means_so_far
+from minichain.functions.math.arithmetic import WithConstant
 from minichain.functions.operands import Operand, operands
 from minichain.functions.repeating import Switches, holding, interruptible, keeping_grads
 from minichain.parameter import Parameter
+from minichain.tracing.fingerprint import may_draw
+
+
+class Constants(Observer):
+    """Notes the arrays and numbers that a run computes with. Equal results may hide a change."""
+
+    def __init__(self) -> None:
+        self.constants: set[Any] = set()
+
+    def before_forward(self, function: FunctionNode, inputs: Variables) -> None:
+        if isinstance(function, WithConstant):
+            self.constants.add(repr(function.value))
+        for x in inputs:
+            if x._is_given and not x.requires_grad and x.xp is np and config.check_writes:
+                self.constants.add(digest(x._array))
 
 
 class Captures(Observer):
@@ -65,6 +83,7 @@ class Forget(FunctionNode):
         self.captures: list[Callable[[], Variable | None]] = []
         self.states_at_captures: list[Any] = []
         self.results: Arrays = ()
+        self.constants: frozenset[Any] = frozenset()
         #: The nodes that the first run's graph started from.
         self.sources: set[VariableNode] = set()
 
@@ -84,25 +103,24 @@ class Forget(FunctionNode):
     def run_first(self, inputs: Sequence[Variable]) -> tuple[Any, list[Variable]]:
         """Return the function's result, and the Variables that it captured."""
         # Twins of the arguments, so that a closure over an argument counts as a capture.
-        arguments = [variable_at(x.node, x.array) for x in inputs]
-        with Captures(arguments) as captures, self.noise.recording():
+        arguments = [twin(x) for x in inputs]
+        with Captures(arguments) as captures, Constants() as seen, self.noise.recording():
             result = self.func(*arguments)
         outputs = _as_outputs(result)
         captures.note(outputs)
-        self.results = tuple(y.array for y in outputs)
-        inside, self.sources = _graph(outputs, captures.start)
-        self._guard = next((function._guard for function in inside if function._guard), None)
+        self.results, self.constants = tuple(map(to_keep, outputs)), frozenset(seen.constants)
+        self.sources = _sources(outputs, captures.start)
         self.captures = [weakref.ref(x) for x in captures.found.values()]
         self.states_at_captures = [captures.random_states.get(key) for key in captures.found]
         return result, list(captures.found.values())
 
     def run_again(self, inputs: Variables) -> tuple[Variables, int]:
         """Build the graph anew from the arguments and captures. Say when that began."""
-        self.noise.settle(lambda: self._recompute(inputs))
+        self.noise.settle(lambda: self._recompute(inputs), lambda: may_draw(self.func))
         start = next(clock)
         with self.noise.playing():
             outputs = self._recompute(inputs)
-        self._require_same_sources(_graph(outputs, start)[1])
+        self._require_same_sources(_sources(outputs, start))
         return outputs, start
 
     def pass_back(self, seeds: Seeds, indexes: Indexes, start: int) -> Gradients:
@@ -117,18 +135,20 @@ class Forget(FunctionNode):
         with ExitStack() as stack:
             stack.enter_context(self.switches.restored())
             stack.enter_context(keeping_grads())
+            seen = stack.enter_context(Constants())
             skip = stack.enter_context(SkipInitialization())
             captured = self.captures, inputs[n_arguments:], self.states_at_captures
             for capture, then, state in zip(*captured, strict=True):
                 if (x := capture()) is not None:
                     if x._node is not then._node or x._array is not then._array:
                         # As it was in the first run, before an optimizer's step.
-                        stack.enter_context(holding([x], [then.array], [then.node]))
+                        stack.enter_context(holding([x], [then._array], [then.node]))
                     if state is not None and self.noise.rewinds:
                         skip.waiting[id(x)] = state
             outputs = _as_outputs(self.func(*inputs[:n_arguments]))
-            outputs = tuple(variable_at(y.node, y.array) for y in outputs)
-        if len(outputs) != len(self.results) or not all(map(_agree, outputs, self.results)):
+            outputs = tuple(map(twin, outputs))
+        is_alike = len(outputs) == len(self.results) and seen.constants <= self.constants
+        if not is_alike or not all(map(_agree, outputs, self.results)):
             raise RuntimeError(
                 f"{self.label.lower()} ran its function again and got other values, so the "
                 "gradient would be wrong. The function must keep no state, read nothing that "
@@ -149,9 +169,9 @@ class Forget(FunctionNode):
                 )
 
 
-def _graph(outputs: Variables, start: int) -> tuple[list[FunctionNode], set[VariableNode]]:
-    functions, leaves = reachable([y.node for y in outputs], newer_than=start)
-    return functions, {node for node in leaves if node.requires_grad}
+def _sources(outputs: Variables, start: int) -> set[VariableNode]:
+    leaves = reachable([y.node for y in outputs], newer_than=start)[1]
+    return {node for node in leaves if node.requires_grad}
 
 
 def _agree(y: Variable, first: Array) -> bool:
@@ -160,7 +180,7 @@ def _agree(y: Variable, first: Array) -> bool:
     if y.xp is not np and not config.debug:
         return True  # looking at the values would stall the GPU
     slack = 100 * np.finfo(y.dtype).eps if y.dtype.kind == "f" else 0
-    return bool(y.xp.allclose(y.array, first, rtol=slack, atol=0, equal_nan=True))
+    return bool(y.xp.allclose(y._array, first, rtol=slack, atol=0, equal_nan=True))
 
 
 def _as_outputs(result: Any) -> Variables:

@@ -4,6 +4,7 @@ A NumPy call on a Variable either runs the differentiable operation in ``numpy/`
 never computes on the bare array, which would drop the graph without a word.
 """
 
+import copy
 import functools
 import inspect
 import operator
@@ -14,11 +15,15 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.device import to_cpu
+from minichain.checks.aliases import mark_replaced, unmark_latest
+from minichain.core.config import force_backprop_mode
+from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable, VariableNode
 from minichain.functions.constants import plain
 from minichain.functions.math.arithmetic import add, div, mul, neg, sub
 from minichain.functions.math.power import power
 from minichain.functions.unchain import unchain, unchain_backward, unchain_node
+from minichain.parameter import Parameter
 
 
 def _refuse(what: str) -> NoReturn:
@@ -92,10 +97,47 @@ def _without_graph(x: Variable, what: str) -> Any:
 
 
 def _in_place(self: Variable, *args: Any, **kwargs: Any) -> NoReturn:
+    unmark_latest(self)
     raise TypeError(
         "A Variable cannot be changed in place, since a graph may hold its array. "
         "Make a new one with F.where, F.scatter_add or np.sort."
     )
+
+
+def _augmented(name: str, symbol: str) -> Callable[..., Any]:
+    """``a += b`` means ``a = a + b``. ``checks/aliases.py`` notices where that matters."""
+    function = BINARY[name]
+
+    def method(x: Variable, other: Any) -> Any:
+        y = function(x, other)
+        if y.shape == x.shape and (x.shape or x._is_given):
+            mark_replaced(x, symbol, _views_parameter(x))
+        return y
+
+    return method
+
+
+def _views_parameter(x: Any) -> bool:
+    family, node = x._on_use, x._node
+    while family is not None and x.shape and node and node.creator and node.creator._gives_views:
+        node = node.creator.inputs[0]
+    viewed = node and node.variable()
+    return isinstance(x, Parameter) or (isinstance(viewed, Parameter) and viewed._on_use is family)
+
+
+def _copy(x: Variable, memo: dict[Any, Any] | None = None) -> Variable:
+    """A copy of a result keeps its graph. One of a leaf, or inside a model, is a new leaf."""
+    refuse_recording("copies a Variable with the copy module")
+    if x.creator is not None and not (memo and memo.get("in a link")):
+        with force_backprop_mode():
+            y: Any = np.copy(x)
+        y.name = x.name
+        return y
+    leaf, state = object.__new__(type(x)), x.__getstate__()
+    if memo is not None:
+        memo[id(x)] = leaf
+    vars(leaf).update(state if memo is None else copy.deepcopy(state, memo))
+    return leaf
 
 
 def _one_or_many(args: tuple[Any, ...]) -> Any:
@@ -119,6 +161,8 @@ BINARY: dict[str, Callable[..., Any]] = {
     "mod": lambda a, b: _counterpart(np.remainder)(a, b),
     "divmod": lambda a, b: (a // b, a % b),
 }
+
+SYMBOLS = dict(zip(BINARY, "+ - * / ** @ // %".split(), strict=False))
 
 #: Methods of an array that are NumPy's function of the same name.
 AS_FUNCTIONS = """
@@ -144,18 +188,21 @@ METHODS: dict[str, Any] = {
             operator.ne,
         )
     },
+    **{f"__i{name}__": _augmented(name, symbol) for name, symbol in SYMBOLS.items()},
+    "__copy__": _copy,
+    "__deepcopy__": _copy,
     "__neg__": neg,
     "__pos__": lambda x: x,
     "__abs__": F.absolute,
-    "__bool__": lambda x: bool(x.array),
-    "__format__": lambda x, spec: format(x.array, spec) if spec else str(x),
+    "__bool__": lambda x: bool(x._looked_at()),
+    "__format__": lambda x, spec: format(x._looked_at(), spec) if spec else str(x),
     "__getitem__": F.get_item,
     **dict.fromkeys(["__setitem__", *IN_PLACE.split()], _in_place),
     "__iter__": lambda x: iter(F.separate(x)),
     "__round__": lambda x, ndigits=0: np.round(x, ndigits),
     **{name: _reduction(name) for name in ("sum", "mean", "prod", "max", "min")},
     **{name: _as_function(name) for name in AS_FUNCTIONS.split()},
-    "flatten": _as_function("ravel"),
+    "flatten": lambda x, *args, **kwargs: np.copy(np.ravel(x, *args, **kwargs)),
     "astype": lambda x, dtype, *, copy=True: np.astype(x, dtype, copy=copy),
     "clip": lambda x, min=None, max=None: np.clip(x, min, max),
     "tolist": lambda x: _without_graph(x, "Converting to a list").tolist(),
@@ -178,7 +225,7 @@ METHODS: dict[str, Any] = {
     ),
     "__float__": lambda x: float(_without_graph(x, "Converting to a float")),
     "__index__": lambda x: operator.index(_without_graph(x, "Using a float as an integer")),
-    "__int__": lambda x: int(x.array),
+    "__int__": lambda x: int(x._looked_at()),
 }
 
 for name, method in METHODS.items():

@@ -57,7 +57,7 @@ class Switches:
 
     def __init__(self) -> None:
         self._values = {name: getattr(config, name) for name in ("train", "dtype", "use_cudnn")}
-        self._values.update(enable_backprop=True, in_recomputing=True)
+        self._values.update(enable_backprop=True, in_recomputing=True, in_pass=False)
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -112,5 +112,5 @@ def holding(
 
     with undoing(give_back):
         for x, array, node in zip(variables, arrays, nodes or [None] * len(own), strict=True):
-            x._node, x._array = node, array
+            x._node, x._array, x._exposed, x._before = node, array, False, None
         yield

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.tree import Structure, flatten, unflatten
+from minichain.checks.writes import is_only_holder
 from minichain.core.variable import Variable
 from minichain.functions.constants import (
     ArrayArgument,
     TracedArray,
+    as_constant,
     is_elementwise,
     is_variable,
     on_arrays,
@@ -161,6 +163,29 @@ def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _augmented(name: str) -> Callable[..., Any]:
+    function = getattr(operator, f"__i{name}__")
+
+    def updated(a: Any, b: Any) -> Any:
+        return function(a.copy(), b)
+
+    updated.__name__ = function.__name__
+
+    def method(self: Any, other: Any) -> Any:
+        if not is_only_holder(self):  # the caller's array, or one with views: they must see it
+            if is_variable(other):
+                np.add(self._array, other, out=self._array)  # which raises, as in eager mode
+            _read(function, self, other)
+            return self
+        if is_variable(other) or not self.shape:
+            return NotImplemented  # so Python computes self + other
+        result = as_constant(on_arrays(updated, self, other))
+        self._array, self._node = result._array, result.node
+        return self
+
+    return method
+
+
 def _get_item(self: Any, index: Any) -> Any:
     leaves, structure = flatten(index)
     # How many elements a boolean mask selects depends on its values.
@@ -178,6 +203,7 @@ MEMBERS: dict[str, Any] = {
     **{name: _method(name) for name in METHODS.split()},
     **{f"__{name}__": _binary(name) for name in f"{BINARY} lt le gt ge eq ne".split()},
     **{f"__r{name}__": _binary(name, reflected=True) for name in BINARY.split()},
+    **{f"__i{name}__": _augmented(name) for name in BINARY.split()},
     **{
         f"__{name}__": lambda x, name=name: _recorded(getattr(operator, name), x)
         for name in ("neg", "abs", "invert")

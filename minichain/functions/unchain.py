@@ -17,16 +17,20 @@ def unchain_node(node: VariableNode) -> None:
 def unchain(self: Variable) -> None:
     """Forget the creator: this Variable becomes a leaf."""
     unchain_node(self.node)
+    self.node.severed_at = None  # a gradient without a graph is now a constant on purpose
 
 
 def unchain_backward(self: Variable) -> None:
     """Cut up the whole graph behind this Variable, as truncated BPTT needs."""
     refuse_recording("calls unchain_backward")
-    functions = [self.creator]
-    while functions:
-        if function := functions.pop():
-            for node in [ref() for ref in function.outputs]:
-                if node is not None:
-                    unchain_node(node)
-            functions += [node.creator for node in function.inputs]
+    nodes = [self.node]
+    while nodes:
+        node = nodes.pop()
+        if hasattr(node.creator, "unfold"):  # it stands for a graph, of which this is only a part
+            node.creator.unfold()
+        if function := node.creator:
+            for output in [ref() for ref in function.outputs]:
+                if output is not None:
+                    unchain_node(output)
+            nodes += function.inputs
             function.inputs = ()

@@ -13,11 +13,12 @@ from minichain.checks.forward import uninitialized
 from minichain.core.config import force_backprop_mode, using_config
 from minichain.core.variable import Variable
 from minichain.functions.repeating import interruptible
-from minichain.gradient_check.borrowing import in_float64
+from minichain.gradient_check.borrowing import call_again, in_float64
 from minichain.gradient_check.comparison import Computation, Mismatch, first_mismatch
 from minichain.gradient_check.diagnosis import diagnose
 from minichain.gradient_check.differences import NondifferentiableError
 from minichain.gradient_check.kinds import check_claims
+from minichain.tracing.fingerprint import may_draw
 
 
 @interruptible
@@ -69,13 +70,13 @@ def check_grad(f: Callable[..., Any], *inputs: Any, order: int = 2, rtol: float 
         raise ValueError("check_grad needs an input to differentiate, as in check_grad(f, x)")
 
     def compute(record: bool) -> list[Variable]:
-        return _float_outputs(f(*arguments))
+        return _float_outputs(call_again(f, arguments))
 
     def rehearse() -> None:
         with in_float64(lambda: compute(True), floats):
             pass
 
-    with undisturbed(rehearse), in_float64(lambda: compute(True), floats):
+    with undisturbed(rehearse, f), in_float64(lambda: compute(True), floats):
         _require_repeatable(compute, times=1)
         if _draws_noise(compute):
             _require_repeatable(compute, times=100)  # a small mask often repeats by chance
@@ -110,7 +111,7 @@ def _mismatch_nearby(
 
 
 @contextmanager
-def undisturbed(run: Callable[[], object]) -> Iterator[None]:
+def undisturbed(run: Callable[[], object], f: Any) -> Iterator[None]:
     """Run a function many times, with no effect on its caller and none from the caller."""
     noise = random.Tape(np.random.RandomState(0).get_state(legacy=False))
     with (
@@ -121,7 +122,7 @@ def undisturbed(run: Callable[[], object]) -> Iterator[None]:
         np.errstate(all="ignore"),
     ):
         with noise.playing():
-            rewinds = random.uses_np_random(run)
+            rewinds = random.needs_np_random(run, lambda: may_draw(f))
         if rewinds:
             noise.keys, noise.rewinds = [], True
         with noise.playing():

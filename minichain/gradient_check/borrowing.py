@@ -15,6 +15,18 @@ from minichain.functions.array.cast import Cast
 from minichain.functions.repeating import holding
 
 
+def call_again(f: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Call f so that it can be called again, even if it uses ``+=`` on an argument."""
+    checks = [(x, x._on_use) for x in arguments if isinstance(x, Variable)]
+    for x, _ in checks:
+        x._on_use = None
+    try:
+        return f(*arguments)
+    finally:
+        for x, before in checks:
+            x._on_use = before
+
+
 class Loan(Observer):
     """Inside its ``with`` block, borrowed Variables are leaves that may be changed freely."""
 

@@ -9,8 +9,9 @@ import numpy as np
 from minichain.backend.arrays import Array, describe, get_array_module
 from minichain.core.config import force_backprop_mode, using_config
 from minichain.core.variable import Variable
+from minichain.functions.linalg.symmetric import trial_step
 from minichain.functions.repeating import interruptible
-from minichain.gradient_check.borrowing import Loan
+from minichain.gradient_check.borrowing import Loan, call_again
 from minichain.gradient_check.comparison import gradients_or_zeros
 from minichain.gradient_check.differences import NondifferentiableError
 
@@ -63,7 +64,8 @@ def numerical_grad(
         original = x[index].copy()
         try:
             x[index] = original + shift
-            return widened(f()), float(x[index])
+            with trial_step():
+                return widened(f()), float(x[index])
         finally:
             x[index] = original
 
@@ -150,7 +152,7 @@ def check_backward(
         raise ValueError(f"dtype must be a float type or None, not {np.dtype(dtype)}")
 
     with force_backprop_mode():
-        outputs = _as_tuple(func(*inputs))
+        outputs = _as_tuple(call_again(func, inputs))
         cotangents = _cotangents(outputs, y_grad)
         gradients = _vjp(outputs, leaves, cotangents, record=False)
     rng = np.random.default_rng(0)
@@ -170,7 +172,7 @@ def check_backward(
         def moved() -> Any:
             for x, start, v in zip(leaves, starts, direction, strict=True):
                 x.array = (start + float(distance) / length * v).astype(start.dtype)
-            return func(*inputs)
+            return call_again(func, inputs)
 
         (numerical,) = numerical_grad(moved, [distance], cotangents, eps, detect_nondifferentiable)
 
@@ -218,7 +220,7 @@ def check_double_backward(
     def gradient(*variables: Variable) -> list[Variable]:
         inputs, gys = variables[: len(x_data)], iter(variables[len(x_data) :])
         seeds = [None if gy is None else next(gys) for gy in _as_tuple(y_grad)]
-        outputs = _as_tuple(func(*inputs))
+        outputs = _as_tuple(call_again(func, inputs))
         leaves = [x for x in (*inputs, *params) if x.requires_grad]
         return _vjp(outputs, leaves, _cotangents(outputs, seeds), record=True)
 

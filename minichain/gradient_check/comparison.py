@@ -15,8 +15,11 @@ import numpy as np
 
 from minichain.backend.arrays import Array
 from minichain.backend.random import get_state, replaying, set_state
+from minichain.checks.backward import is_rewrapped
+from minichain.core.backprop import reachable
 from minichain.core.gradients import grad
 from minichain.core.variable import Variable
+from minichain.functions.linalg.symmetric import trial_step
 from minichain.gradient_check.differences import MARGIN, STEPS, Slope, rounding_noise, slope_at_zero
 
 #: Computes outputs from the current arrays of some leaves. If the argument is false, the
@@ -84,7 +87,8 @@ class Problem:
             for i, v in direction.items():
                 self.leaves[i].array = start[i] + distance * v
             set_state(self.state)
-            yield
+            with trial_step():
+                yield
         finally:
             for i, array in start.items():
                 self.leaves[i].array = array
@@ -179,13 +183,15 @@ def first_mismatch(
 
 
 def gradients_or_zeros(
-    outputs: Sequence[Variable], leaves: Sequence[Variable], seeds: Sequence[Any], record: bool
+    outputs: Sequence[Variable], leaves: Sequence[Variable], seeds: Any, record: bool
 ) -> list[Variable]:
     """Do as :func:`minichain.grad` does, but give zeros for a leaf that is not used."""
     with warnings.catch_warnings():
-        # The check itself reports that mistake, and says more about it.
-        warnings.filterwarnings("ignore", r".*\.backward returned Variable\(array\)")
+        warnings.filterwarnings("ignore", "A derivative is NaN")  # the check says more about it
         found = grad(outputs, leaves, seeds, enable_double_backprop=record)
+    for leaf in reachable(gx.node for gx in found if gx is not None)[1] if record else ():
+        if is_rewrapped(leaf):  # the check itself reports that mistake, and says more about it
+            leaf.severed_at = None
     return [
         Variable(x.xp.zeros_like(x.array), requires_grad=False) if gx is None else gx
         for x, gx in zip(leaves, found, strict=True)

@@ -9,9 +9,9 @@ from minichain.backend.arrays import Array, as_array, describe, get_array_module
 from minichain.backend.device import to_cpu
 from minichain.checks.frames import is_ours
 from minichain.core.function_node import FunctionNode, Variables
-from minichain.core.gradients import grad
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable
+from minichain.gradient_check.comparison import gradients_or_zeros
 from minichain.transforms.program import unapplied
 
 _MEANINGS = {
@@ -50,7 +50,7 @@ class Claims(Observer):
 def check_claims(compute: Callable[[], list[Variable]], leaves: Sequence[Variable]) -> None:
     """Check the user's own nodes in a computation and in its gradient."""
     with Claims(lambda function: not is_ours(function)):
-        grad(compute(), leaves)
+        gradients_or_zeros(compute(), leaves, None, False)
 
 
 def false_claim(

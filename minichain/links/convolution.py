@@ -146,7 +146,7 @@ def _add_params(link: Any, nobias: bool, initialW: Any, initial_bias: Any) -> No
 
 
 def _initialize_for(link: Link, x: Variable | Array) -> None:
-    if link.W.array is None:
+    if link.W._array is None:
         require_axes(link, x, 4)
         link.W.initialize(link._weight_shape(x.shape[1]))
 

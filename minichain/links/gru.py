@@ -4,7 +4,7 @@ from typing import Any
 
 from minichain import functions as F
 from minichain.backend.arrays import Array
-from minichain.core.variable import Variable
+from minichain.core.variable import Variable, twin
 from minichain.links.linear import Linear
 from minichain.links.recurrent import Recurrent
 
@@ -73,7 +73,7 @@ class GRU(Recurrent):
             update, candidate = update + self.U_z(h), candidate + self.U(reset * h)
             # sigmoid(-update) is 1 - z, without the cancellation where z is near 1.
             h = F.sigmoid(-update) * h + F.sigmoid(update) * F.tanh(candidate)
-        self.set_state(h)
+        self.set_state(twin(h))  # so that the caller's `h += x` leaves the state usable
         return h
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.arrays import Array
-from minichain.core.variable import Variable
+from minichain.core.variable import Variable, twin
 from minichain.initializers import as_initializer
 from minichain.links.linear import Linear, in_and_out, require_axes
 from minichain.links.recurrent import Recurrent
@@ -75,13 +75,13 @@ class LSTM(Recurrent):
     def _reinitialize(self) -> None:
         self.cleargrads()
         self.reset_state()
-        if self.upward.W.array is not None:
+        if self.upward.W._array is not None:
             self._initialize(self.upward.W.shape[1])
 
     def forward(self, x: Variable | Array) -> Variable:
         """Take one step and return the new output."""
         require_axes(self, x, 2)
-        if self.upward.W.array is None:
+        if self.upward.W._array is None:
             self._initialize(math.prod(x.shape[1:]))
         c, h = self._get_state()
         batch, gates = len(x), self.upward(x)
@@ -95,7 +95,8 @@ class LSTM(Recurrent):
         if c is None:
             c = self.xp.zeros((batch if h is None else len(h), self.state_size), gates.dtype)
         c, y = F.lstm(c, gates)
-        self.set_state(c, y if h is None or batch == len(h) else F.concat([y, h[batch:]], axis=0))
+        # A twin, so that the caller's `y += x` leaves the state usable.
+        self.set_state(c, twin(y) if h is None or batch == len(h) else F.concat([y, h[batch:]], 0))
         return y
 
     @property

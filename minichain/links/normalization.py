@@ -17,6 +17,8 @@ from minichain.link import Link
 from minichain.links.linear import require_axes
 from minichain.parameter import Parameter
 
+_InDtype = InDtype  # the name that it has in some pickled models
+
 
 class BatchNormalization(Link):
     """Normalizes by the batch's statistics in training, and by their averages otherwise.
@@ -87,7 +89,7 @@ class BatchNormalization(Link):
         self.avg_mean = generate_array(self._initial_mean, shape, device=self.device)
         self.avg_var = generate_array(self._initial_var, shape, device=self.device)
         for param in self.params():
-            if param.array is None:
+            if param._array is None:
                 param.initialize(shape)
 
     def forward(self, x: Variable | Array, *, finetune: bool = False) -> Variable:
@@ -114,7 +116,7 @@ class BatchNormalization(Link):
         for average, latest in zip(averages, statistics, strict=False):
             blend(average, latest, 1 - 1 / (self.N + 1) if finetune else self.decay)
         self.avg_mean, self.avg_var = averages
-        self.N += finetune
+        self.N += finetune and bool(statistics)
 
     def start_finetuning(self) -> None:
         """Start the averages afresh at the next call with ``finetune=True``."""
@@ -128,6 +130,9 @@ class BatchNormalization(Link):
     def serialize(self, serializer: Any) -> None:
         was_lazy = self.avg_mean is None
         super().serialize(serializer)
+        arrays = self.avg_mean, self.avg_var, *(param._array for _, param in self._own_params())
+        if was_lazy and len({x.shape for x in arrays if x is not None}) > 1:
+            raise ValueError("a BatchNormalization's Parameters and averages differ in shape")
         if was_lazy and self.avg_mean is not None:
             self.avg_mean = self.avg_mean.astype(self._initial_mean.dtype)
             self.avg_var = self.avg_var.astype(self._initial_var.dtype)
@@ -160,8 +165,11 @@ class LayerNormalization(Link):
             self.beta = Parameter(as_initializer(initial_beta, 0), size)
 
     def forward(self, x: Variable | Array) -> Variable:
-        if self.gamma.array is None:
+        if self.gamma._array is None:
             require_axes(self, x, 2)
             for param in self.gamma, self.beta:
                 param.initialize(x.shape[-1])
         return F.layer_normalization(x, self.gamma, self.beta, self.eps)
+
+    def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
+        return (None,) if self.beta._array is None else self.beta.shape

@@ -13,6 +13,7 @@ from minichain.link import Chain
 class Recurrent(Chain):
     """A Chain whose state is a tuple of Variables, or of None before the first step."""
 
+    state_size: int
     #: The attributes that give the parts of the state.
     _state_names: tuple[str, ...]
     _state: tuple[Any, ...]
@@ -24,8 +25,8 @@ class Recurrent(Chain):
             return self._state
         if self._repeated_state is None and strict:
             raise RuntimeError(
-                f"This {type(self).__name__} is being run again, by F.forget, check_grad or for a "
-                "Hessian, but the state that it started from is gone. Call reset_state() or "
+                f"This {type(self).__name__} is being run again, by F.forget, check_grad, jvp or "
+                "for a Hessian, but the state that it started from is gone. Call reset_state() or "
                 "set_state() inside the function."
             )
         return self._repeated_state or (None,) * len(self._state_names)

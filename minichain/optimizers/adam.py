@@ -21,7 +21,8 @@ class AdamRule(ElementwiseRule):
         super().init_state(param)
 
     def step(self, w: Array, g: Array) -> Array:
-        hp, m, v, xp = self.hyperparam, self.state["m"], self.state["v"], get_array_module(w)
+        hp, xp = self.hyperparam.nearest(), get_array_module(w)
+        m, v = self.state["m"], self.state["v"]
         m += (1 - hp.beta1) * (g - m)
         v += (1 - hp.beta2) * (g * g - v)
         if hp.amsgrad:

@@ -1,10 +1,12 @@
 """The loop that all optimizers share: gradients, hooks, then a rule for each Parameter."""
 
 from collections.abc import Callable
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Self
 
 from minichain.backend.device import beside, using_device
+from minichain.checks.frames import is_ours
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable
 from minichain.link import Link
@@ -39,6 +41,8 @@ class Optimizer(Hooks):
         epoch: The number of calls to :meth:`new_epoch`.
     """
 
+    # For the fingerprint: no operation reads an optimizer, so it counts only if the code names it.
+    _is_read_by_name = True
     target: Any = None
     t = 0
     epoch = 0
@@ -49,7 +53,7 @@ class Optimizer(Hooks):
         """Start afresh on ``link``, with no hooks, and return the optimizer."""
         if not isinstance(link, Link):
             raise TypeError(f"setup takes a Link, not {type(link).__name__}")
-        _refuse_forgotten_scope(link)
+        link._refuse_strays()
         self.target, self.t, self.epoch, self._hooks = link, 0, 0, {}
         return self
 
@@ -72,10 +76,12 @@ class Optimizer(Hooks):
 
     def call_hooks(self, timing: str = "pre") -> None:
         """Run the hooks that belong before (``"pre"``) or after (``"post"``) a step."""
+        if timing not in ("pre", "post"):
+            raise ValueError(f"timing must be 'pre' or 'post', not {timing!r}")
         for hook in self._hooks_at(timing):
             if getattr(hook, "call_for_each_param", False):
                 for param in self.target.params():
-                    with beside(param.array):
+                    with beside(param._array):
                         hook(param.update_rule, param)
             else:
                 with using_device(self.target.device):
@@ -102,6 +108,14 @@ class GradientMethod(Optimizer):
     def __init__(self, **hyperparams: Any) -> None:
         super().__init__()
         self.hyperparam: Any = Hyperparameter(**hyperparams)
+        # A user's own optimizer may add settings later. For ours, a new name is a misspelling.
+        self.hyperparam._is_complete = is_ours(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Real) and not hasattr(type(self), name) and is_ours(self):
+            known = ", ".join(self.hyperparam.get_dict())
+            raise AttributeError(f"{type(self).__name__} has no setting {name!r}, only {known}")
+        super().__setattr__(name, value)
 
     def create_update_rule(self) -> UpdateRule:
         """Return a new rule whose ``hyperparam`` inherits from the optimizer's."""
@@ -151,6 +165,8 @@ class GradientMethod(Optimizer):
         refuse_recording("updates an optimizer")
         if isinstance(lossfun, Variable):
             raise TypeError("update takes a function; after loss.backward(), call update() alone")
+        if lossfun is None and (args or kwds):
+            raise TypeError("update passes its other arguments to lossfun, but got no lossfun")
         if lossfun is not None:
             loss = lossfun(*args, **kwds)
             self.target.cleargrads()
@@ -158,7 +174,7 @@ class GradientMethod(Optimizer):
             del loss  # or its graph would keep the old weights alive beside the new
         params = self._claim_params()
         for param in params:
-            if param.grad is None:
+            if param._grad_var is None:
                 param.zerograd()
         self.call_hooks("pre")
         self.t += 1
@@ -183,17 +199,3 @@ def _trainable(link: Link) -> list[tuple[str, Parameter]]:
                 "and cannot be trained. To change its value, assign to its .array."
             )
     return named
-
-
-def _refuse_forgotten_scope(link: Link) -> None:
-    """Training nothing at all is a mistake if there was something to train."""
-    if next(link.params(), None) is not None:
-        return
-    for owner in link.links():
-        for name, value in vars(owner).items():
-            is_child = any(value is child for child in owner.children())
-            if isinstance(value, Link | Parameter) and not is_child:
-                raise ValueError(
-                    f"{type(link).__name__} has no registered Parameters. Assign {name} inside "
-                    "`with self.init_scope():`, in a Chain if it is a link."
-                )

@@ -21,6 +21,8 @@ class Hyperparameter:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if getattr(self, "_is_complete", False) and not hasattr(self, name):
+            raise AttributeError(f"there is no setting {name!r}, only {', '.join(self.get_dict())}")
         # An np.float64 would widen the arithmetic, and round unlike the float that a snapshot has.
         super().__setattr__(name, value.item() if isinstance(value, np.generic) else value)
 
@@ -29,9 +31,14 @@ class Hyperparameter:
             raise AttributeError(f"there is no hyperparameter {name!r}")
         return getattr(self.parent, name)
 
+    def nearest(self) -> "Hyperparameter":
+        """Return an object with the same settings, which is quicker to read if none is set here."""
+        sets_none = len(vars(self)) == 1 + ("_is_complete" in vars(self))
+        return self.parent if sets_none and self.parent is not None else self
+
     def get_dict(self) -> dict[str, Any]:
         """Return all settings, inherited ones included."""
-        own = {name: value for name, value in vars(self).items() if name != "parent"}
+        own = {name: x for name, x in vars(self).items() if name not in ("parent", "_is_complete")}
         return own if self.parent is None else self.parent.get_dict() | own
 
     def __repr__(self) -> str:
@@ -106,13 +113,13 @@ class UpdateRule(Hooks):
         if not self.enabled:
             return
         self.t += 1
-        if param.array is None:
+        if param._array is None:
             return
-        with beside(param.array):
+        with beside(param._array):
             self._prepare_state(param)
             for hook in self._hooks_at("pre"):
                 hook(self, param)
-            if param.grad is not None:
+            if param._grad_var is not None:
                 self.update_core(param)
             for hook in self._hooks_at("post"):
                 hook(self, param)
@@ -128,7 +135,7 @@ class UpdateRule(Hooks):
     def serialize(self, serializer: Any, param: Parameter | None = None) -> None:
         """Save or load ``t`` and the state."""
         self.t = serializer("t", self.t)
-        shaped = param is not None and param.array is not None
+        shaped = param is not None and param._array is not None
         current, self.state = self.state, {}
         try:
             # A new state tells the names to look for and, if param has one, the shapes.
@@ -162,9 +169,9 @@ class ElementwiseRule(UpdateRule):
     state_names: tuple[str, ...] = ()
 
     def init_state(self, param: Parameter) -> None:
-        with beside(param.array):
+        with beside(param._array):
             for name in self.state_names:
-                self.state[name] = param.xp.zeros_like(param.array, _working_dtype(param))
+                self.state[name] = param.xp.zeros_like(param._array, _working_dtype(param))
 
     def update_core(self, param: Parameter) -> None:
         for name, state in self.state.items():
@@ -180,7 +187,7 @@ class ElementwiseRule(UpdateRule):
                 dtype = np.float64
                 self.state = {k: state.astype(dtype, copy=False) for k, state in self.state.items()}
         moved = self.step(
-            param.array.astype(dtype, copy=False), param.grad.astype(dtype, copy=False)
+            param._looked_at().astype(dtype, copy=False), param.grad.astype(dtype, copy=False)
         )
         param.array = moved.astype(param.dtype, copy=False)
 

@@ -38,11 +38,13 @@ def loading(file: File, obj: Any) -> Iterator[None]:
         yield
     except BaseException as error:
         obj.serialize(Undo(before))
-        if not isinstance(error, ValueError | TypeError | KeyError):
+        if not isinstance(
+            error, ValueError | TypeError | LookupError | OverflowError | RecursionError
+        ):
             raise
         name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "the file")
         kind = MissingEntry if isinstance(error, MissingEntry) else CheckpointError
-        message = f"Cannot load {name} into {type(obj).__name__}: {error}"
+        message = f"Cannot load {name} into {type(obj).__name__}: {error!s:.700}"
         raise kind(message) from (None if isinstance(error, CheckpointError) else error)
 
 
@@ -64,7 +66,7 @@ def reading(fault: str = "it is damaged") -> Iterator[None]:
     except (CheckpointError, MemoryError):
         raise
     except Exception as error:
-        raise CheckpointError(f"{fault} ({error})") from error
+        raise CheckpointError(f"{fault} ({error!s:.200})") from error
 
 
 def matcher(names: Any) -> Callable[[str], bool]:

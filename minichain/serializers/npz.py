@@ -1,20 +1,15 @@
 """The checkpoint file: a zip archive of NumPy arrays, as ``np.load`` reads it."""
 
 import json
-import math
-import os
-import re
 import zipfile
 from collections.abc import Mapping
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from minichain.backend.arrays import Array, Shape
 from minichain.link import Order
+from minichain.serializers.archive import Archive, open_archive
 from minichain.serializers.files import File, collect, loading, matcher, reading, writing
 from minichain.serializers.protocol import (
     CheckpointError,
@@ -28,8 +23,6 @@ FORMAT_VERSION = 2
 _VERSION_KEY = "__minichain__/version"
 _UNSET_KEY = "__minichain__/unset"
 _ORDER_KEY = "__minichain__/order"
-# How the pickle of np.array(None) ends. Chainer saves that for a Parameter with no shape yet.
-_PICKLED_NONE = re.compile(rb"\](q.|\x94)Na(t(q.|\x94))b\.\Z", re.DOTALL)
 
 
 def save_npz(file: File, obj: Any, compression: bool = True) -> None:
@@ -80,82 +73,33 @@ def load_npz(
         ignore_names: Entries to skip: a key, a function of the key, or a list of those.
 
     Raises:
-        CheckpointError: The file is damaged, foreign or does not fit.
+        CheckpointError: The file is damaged, foreign or does not fit, or an entry whose size
+            ``obj`` leaves open is over 16 MB plus 100 times the file's size.
     """
-    with loading(file, obj), ExitStack() as stack:
-        if isinstance(file, str | os.PathLike):
-            file = stack.enter_context(open(file, "rb"))
-        with reading("it is not an npz file, or it is truncated"):
-            archive = stack.enter_context(zipfile.ZipFile(file))
-        entries = _entries(archive)
-        orders = _orders(entries.pop(_ORDER_KEY, None))
+    with loading(file, obj), open_archive(file) as archive:
+        entries, orders = _values(archive), _orders(archive)
         Deserializer(entries, path, strict, matcher(ignore_names), orders).load(obj)
 
 
-@reading()
-def _entries(archive: zipfile.ZipFile) -> dict[str, Entry | None]:
-    """Read and check every header. None stands for a value that was not set when saved."""
-    entries: dict[str, Any] = {
-        info.filename.removesuffix(".npy"): _entry(archive, info)
-        for info in archive.infolist()
-        if not info.is_dir()
-    }
-    version, unset = entries.pop(_VERSION_KEY, None), entries.pop(_UNSET_KEY, None)
-    if version and (number := version.read().tolist()) not in range(1, FORMAT_VERSION + 1):
+def _values(archive: Archive) -> dict[str, Entry | None]:
+    """List what the objects saved. None stands for a value that was not set."""
+    entries = archive.entries
+    version = archive.read(_VERSION_KEY, (), "iu").item() if _VERSION_KEY in entries else 1
+    if not 1 <= version <= FORMAT_VERSION:
         raise CheckpointError(
-            f"it has format version {number}, and this minichain reads 1 to {FORMAT_VERSION}"
+            f"it has format version {version}, and this minichain reads 1 to {FORMAT_VERSION}"
         )
-    return dict.fromkeys(unset.read().tolist() if unset else ()) | entries
+    unset = archive.read(_UNSET_KEY, (None,), "U").tolist() if _UNSET_KEY in entries else ()
+    ours = _VERSION_KEY, _UNSET_KEY, _ORDER_KEY
+    return dict.fromkeys(unset) | {key: entries[key] for key in entries if key not in ours}
 
 
 @reading(f"its {_ORDER_KEY!r} is damaged")
-def _orders(entry: Entry | None) -> dict[str, Order]:
+def _orders(archive: Archive) -> dict[str, Order]:
     """Read how each list's links are numbered. Chainer's files and version 1 do not say."""
-    stored = json.loads(entry.read().item()) if entry else {}
+    stored = json.loads(archive.text(_ORDER_KEY)) if _ORDER_KEY in archive.entries else {}
     orders = {path: Order(*lists) for path, lists in stored.items()}
     for path, (keys, filled) in orders.items():
         if sorted(keys) != sorted(map(str, range(len(keys)))) or set(filled) - set(keys):
             raise ValueError(f"the links of {path!r} are not numbered once each")
     return orders
-
-
-def _entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry | None:
-    key = info.filename.removesuffix(".npy")
-    with archive.open(info) as member:
-        if member.peek(6)[:6] != npy.MAGIC_PREFIX:  # type: ignore[attr-defined]
-            raise CheckpointError(f"it is not an npz file: its {key!r} is not a NumPy array")
-        is_first = npy.read_magic(member) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(member)
-        if dtype.hasobject:
-            if shape == () and _PICKLED_NONE.search(member.read(512)):
-                return None
-            raise CheckpointError(f"its {key!r} holds Python objects, which are never unpickled")
-        start, claimed = member.tell(), math.prod(shape) * dtype.itemsize
-    if min(shape, default=0) < 0 or claimed != info.file_size - start:
-        raise CheckpointError(
-            f"its {key!r} claims the shape {shape}, which is {claimed} bytes, "
-            f"but has {info.file_size - start}"
-        )
-    return Entry(shape, dtype, partial(_read, archive, info, start, shape, dtype, fortran_order))
-
-
-@reading()
-def _read(
-    archive: zipfile.ZipFile,
-    info: zipfile.ZipInfo,
-    start: int,
-    shape: Shape,
-    dtype: np.dtype[Any],
-    fortran_order: bool,
-) -> Array:
-    data = bytearray()
-    with archive.open(info) as member:
-        member.read(start)
-        # Piece by piece, since the archive's own sizes could be false as well.
-        while piece := member.read(1 << 20):
-            data += piece
-    if len(data) != info.file_size - start:
-        raise CheckpointError(f"its {info.filename.removesuffix('.npy')!r} is truncated")
-    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
-    return array.astype(dtype.newbyteorder("="), copy=False)

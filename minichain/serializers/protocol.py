@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from minichain.backend.arrays import Array, Shape, get_array_module
 from minichain.backend.device import beside, get_device_from_array, to_cpu
+from minichain.backend.memory import same_bytes
 from minichain.link import ListKey, Order
 
 __all__ = ["AbstractSerializer", "CheckpointError", "Deserializer", "Serializer"]
@@ -31,6 +33,20 @@ class Entry(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     read: Callable[[], Array]
+    #: The most bytes to inflate, where the reader cannot know how many to expect.
+    limit: float = math.inf
+
+    def require_bounded(self, name: str, wanted: Any) -> None:
+        """Apply the limit, unless the shape ``wanted``, which the entry fits, settles its size."""
+        if wanted is not None and None not in wanted and self.dtype.kind in "fiubc":
+            return
+        # An empty axis hides nothing: as a list, the shape (n, 0) is n lists.
+        size = math.prod(max(n, 1) for n in self.shape) * max(self.dtype.itemsize, 1)
+        if size > self.limit:
+            raise CheckpointError(
+                f"its {name} would inflate to {size:,} bytes, and a file of this size may hold "
+                f"{self.limit:,} in an entry whose size the model leaves open"
+            )
 
 
 class AbstractSerializer:
@@ -113,7 +129,11 @@ class Serializer(AbstractSerializer):
     def rebind(
         self, key: str, value: Any, shape: Any = None, dtype: Any = None, optional: bool = False
     ) -> Any:
-        self.target[self._full(key)] = value
+        earlier = self.target.setdefault(key := self._full(key), value)
+        if earlier is not value and not same_bytes(
+            *(np.asarray(to_cpu(x)) for x in (earlier, value))
+        ):
+            raise ValueError(f"two different values would be saved under the one key {key!r}")
         return value
 
 
@@ -146,6 +166,7 @@ class Deserializer(AbstractSerializer):
         path = path.strip("/" + self._separator)
         self.path = self._full(path) + self._separator if path else ""
         self._entries, self._strict, self._is_ignored = entries, strict, is_ignored
+        self._asked: set[str] = set()
         self._unused = {
             key
             for key, entry in entries.items()
@@ -155,6 +176,9 @@ class Deserializer(AbstractSerializer):
     def load(self, obj: Any) -> None:
         """Hand ``obj`` its values, and check that they fit as a whole."""
         obj.serialize(self)
+        if not self._strict and self._asked and self._asked.isdisjoint(self._entries):
+            key = min(self._asked)
+            raise CheckpointError(f"it has nothing to load, not even {key!r}. {self._hint(key)}")
         self.check_all_used()
         self.check_ties(obj)
 
@@ -167,11 +191,19 @@ class Deserializer(AbstractSerializer):
     ) -> Any:
         key = self._full(key)
         self._unused.discard(key)
-        if self._is_ignored(key) or (key not in self._entries and not self._strict):
+        if self._is_ignored(key):
+            return value
+        self._asked.add(key)
+        if key not in self._entries and not self._strict:
             return value
         if key not in self._entries and not optional:
             raise MissingEntry(f"it has no entry {key!r}. {self._hint(key)}")
         if (entry := self._entries.get(key)) is None:
+            if is_array(value) and not optional:
+                raise CheckpointError(
+                    f"its {self.shown(key)} had no value yet when it was saved, as before a lazy "
+                    "layer's first call, and loading it would erase the value that is here."
+                )
             return None
         if is_array(value):
             shape, dtype = value.shape, value.dtype
@@ -179,6 +211,7 @@ class Deserializer(AbstractSerializer):
             shape = ()
         kind = np.asarray(value).dtype if np.isscalar(value) else dtype
         self._check_fit(key, entry, shape, kind, exact_kind=not np.isscalar(value))
+        entry.require_bounded(self.shown(key), shape)
         array = entry.read()
         if np.isscalar(value):
             return array[()] if isinstance(value, np.generic) else array.item()
@@ -193,6 +226,11 @@ class Deserializer(AbstractSerializer):
             if dtype.kind not in "iu" or np.array_equal(result, array):
                 return result
         raise CheckpointError(f"its {self.shown(key)} holds a number that is too large for {dtype}")
+
+    def shape_of(self, key: str) -> Shape | None:
+        """Return the shape that an entry claims, without reading it. None if it has no value."""
+        entry = self._entries.get(self._full(key))
+        return None if entry is None else entry.shape
 
     def ignore_rest(self) -> None:
         self._unused -= {key for key in self._unused if key.startswith(self.path)}
@@ -230,8 +268,8 @@ class Deserializer(AbstractSerializer):
 
     def _check_fit(self, key: str, entry: Entry, shape: Any, dtype: Any, exact_kind: bool) -> None:
         name = self.shown(key)
-        if shape is not None and not _fits(entry.shape, shape):
-            is_turned = self.dotted and _fits(entry.shape[::-1], shape)
+        if shape is not None and not fits(entry.shape, shape):
+            is_turned = self.dotted and fits(entry.shape[::-1], shape)
             hint = ". Check the argument transpose." if is_turned else ""
             raise CheckpointError(
                 f"its {name} has the shape {entry.shape}, but {shape} is needed{hint}"
@@ -246,7 +284,8 @@ class Deserializer(AbstractSerializer):
                 raise CheckpointError(f"its {name} has the dtype {stored}, but {dtype} is needed")
 
 
-def _fits(shape: Shape, wanted: Any) -> bool:
+def fits(shape: Shape, wanted: Any) -> bool:
+    """Compare shapes. None in ``wanted`` is any length."""
     pairs = zip(shape, wanted, strict=False)
     return len(shape) == len(wanted) and all(length in (None, n) for n, length in pairs)
 

@@ -1,10 +1,10 @@
 """The safetensors file, in which most published models come."""
 
 import json
+import math
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
@@ -15,6 +15,7 @@ import numpy as np
 
 from minichain.backend.arrays import Array
 from minichain.link import Link
+from minichain.serializers.archive import FREE_BYTES
 from minichain.serializers.files import File, collect, listed, loading, matcher, reading, writing
 from minichain.serializers.protocol import (
     CheckpointError,
@@ -114,7 +115,7 @@ def load_safetensors(
     safetensors, is_ignored = _package(), matcher(ignore_names)
     with loading(file, link), _opened(safetensors, file) as tensors:
         with reading():
-            unset = list(json.loads((tensors.metadata() or {}).get(_UNSET_KEY, "[]")))
+            unset = dict.fromkeys(json.loads((tensors.metadata() or {}).get(_UNSET_KEY, "[]")))
         stored = [*tensors.keys(), *unset]
         keys, is_transposed = _renamed(stored, rename), _transposed(transpose, stored)
         skipped = {name for name, key in keys.items() if is_ignored(key) or is_ignored(name)}
@@ -127,13 +128,6 @@ def load_safetensors(
         loader.keys = keys
         skipped.update(_other_names(link, loader.path, entries))
         loader.load(link)
-    names = collect(link, _Saver()).target
-    if not strict and not any(loader.path + name in entries for name in names):
-        warnings.warn(
-            f"nothing was loaded: none of the file's keys {some(stored)} is a name in this "
-            f"{type(link).__name__}. Check the arguments path and rename.",
-            stacklevel=2,
-        )
 
 
 class _Saver(Serializer):
@@ -219,7 +213,8 @@ def _entry(tensors: Any, key: str, transposed: bool) -> Entry:
     # An unknown dtype is refused only when it is read, since the link may not need that entry.
     dtype = _DTYPES.get(code, np.dtype(bool))
     read = partial(_read, tensors, key, code, transposed)
-    return Entry(shape[::-1] if transposed else shape, dtype, read)
+    limit = FREE_BYTES + math.prod(shape) * dtype.itemsize  # the package has checked the size
+    return Entry(shape[::-1] if transposed else shape, dtype, read, limit)
 
 
 @reading()

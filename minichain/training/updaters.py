@@ -158,7 +158,8 @@ def _serialize_state(serializer: Any, link: Recurrent) -> None:
         if isinstance(serializer, Serializer):
             serializer.rebind(name, getattr(getattr(link, name), "array", None))
         else:
-            array = serializer.rebind(name, None, optional=True)  # of any batch size
+            shape = None, link.state_size  # of any batch size
+            array = serializer.rebind(name, None, shape, optional=True)
             setattr(link, name, None if array is None else link.device.send(array))
 
 

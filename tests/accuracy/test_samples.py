@@ -12,6 +12,8 @@ import minichain.functions as F
 import minichain.links as L
 from minichain import Variable
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 NAN, INF = math.nan, math.inf
 
 

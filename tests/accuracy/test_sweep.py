@@ -118,7 +118,7 @@ def faults(formula, dtype, compiled=False):
     pairs = points.repeat(len(directions), 0), np.array(directions * len(points), dtype)
     f = minichain.jit(formula.ours) if compiled else formula.ours
     with np.errstate(all="ignore"):  # some results do overflow
-        if compiled:
+        for _ in range(2 * compiled):
             f(*map(Variable, np.full_like(pairs[0], 0.5).T.copy()))  # recorded on ordinary inputs
         found = derivatives(f, *pairs).reshape(len(points), len(directions), -1)
     assert not compiled or f.fallback_reason is None
@@ -132,6 +132,8 @@ def faults(formula, dtype, compiled=False):
         ]
 
 
+# is_right judges each NaN.
+pytestmark = pytest.mark.filterwarnings("ignore:A derivative is NaN")
 every_formula = pytest.mark.parametrize("formula", FORMULAS, ids=repr)
 
 

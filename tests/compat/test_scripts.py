@@ -25,7 +25,7 @@ def assert_logs_agree(ours, theirs):
 def test_trainer(on_minichain, tmp_path):
     done = on_minichain("classify.py", "--draw", folder=tmp_path)
     assert read_log(tmp_path)[-1]["validation/main/accuracy"] > 0.95
-    assert "validation/main/accuracy" in done.stdout and "100%" in done.stdout
+    assert "validation/main/accuracy" in done.stdout and "100%" not in done.stdout
     assert "SoftmaxCrossEntropy" in (tmp_path / "result" / "cg.dot").read_text()
     expected = {"log", "cg.dot", "best.npz", *(f"epoch_{n}" for n in (1, 2, 3, 4))}
     expected |= {"loss.png"} if importlib.util.find_spec("matplotlib") else set()

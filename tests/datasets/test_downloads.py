@@ -100,7 +100,9 @@ def test_the_pickled_cifar_is_not_read(tmp_path):
             datasets.get_cifar10(root=root)
 
 
-def test_cifar_is_downloaded_once_checked_and_with_a_bar(served, monkeypatch, capsys, tmp_path):
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_cifar_is_downloaded_once_and_checked(served, monkeypatch, capsys, tmp_path, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     folder, url = served
     archive = pack(folder)
     monkeypatch.setattr(cifar, "URL", url)
@@ -109,7 +111,7 @@ def test_cifar_is_downloaded_once_checked_and_with_a_bar(served, monkeypatch, ca
     assert list((tmp_path / "cache" / "cifar-10").iterdir()) == []
     monkeypatch.setattr(cifar, "CIFAR10", cifar.CIFAR10._replace(checksum=md5(archive)))
     assert_cifar(*datasets.get_cifar10())
-    assert "100%" in capsys.readouterr().err
+    assert ("100%" in capsys.readouterr().err) == is_terminal
     archive.unlink()
     assert_cifar(*datasets.get_cifar10())
 

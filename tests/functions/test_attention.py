@@ -10,6 +10,8 @@ from minichain import Variable
 from minichain.core.function_node import InvalidType
 from tests.functions.orders import derivatives
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 
 def noise(*shapes):
     return [np.random.standard_normal(shape) for shape in shapes]

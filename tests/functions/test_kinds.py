@@ -53,7 +53,8 @@ def test_the_node_that_only_ties_need():
 
 def test_the_steps_that_only_programs_have():
     def f(x, t):
-        return F.absolute(x) * (x > 0), F.softmax_cross_entropy(x, t), F.forget(F.sin, x)
+        loss = F.softmax_cross_entropy(x, t)
+        return F.absolute(x) * (x > 0), minichain.grad([loss], [x]), F.forget(F.sin, x)
 
     compiled, arrays = minichain.jit(f), [np.random.randn(4, 3), np.array([0, 2, 1, 1])]
     compiled(Variable(arrays[0]), arrays[1])
@@ -66,7 +67,7 @@ def test_the_steps_that_only_programs_have():
     assert {type(step.function).__name__ for step in program.steps} >= ONLY_IN_PROGRAMS
 
 
-ONLY_IN_PROGRAMS = {"ArrayCall", "ElementwiseCall", "Recompute"}
+ONLY_IN_PROGRAMS = {"ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
 ONLY_ON_A_GPU = {"ReLUGrad3", "FusedRReLU"}
 ONLY_ONCE_IMPORTED = {"Line", "Method", "Fused"}  # by fusion, which tests/gpu checks
 NO_PROMISE = {"Forget", "Call", "FunctionAdapter", "FirstOrderOnly", "Implicit"}
@@ -88,4 +89,4 @@ def test_a_kind_is_checked_and_not_inherited():
     with pytest.raises(TypeError, match="kind of Odd must be one of.*'pointwise'"):
         type("Odd", (FunctionNode,), {}, kind="pointwise")
     child = type("Child", (F.math.exponential.Exp,), {})
-    assert (child._kind, child.replayable) == (None, False)
+    assert child._kind is None

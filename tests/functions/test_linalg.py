@@ -1,6 +1,7 @@
 """Linear algebra: NumPy's values, singular matrices, ties and bad input."""
 
 import math
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.linalg import LinAlgError
 import minichain
 import minichain.functions as F
 from minichain import InvalidType, Variable, hessian, hvp, jit, jvp, taylor, vjp, vmap
+
+pytestmark = pytest.mark.usefixtures("replays_at_once")
 
 rng = np.random.default_rng(0)
 SQUARE, TALL, WIDE = (rng.normal(size=(2, *shape)) for shape in [(4, 4), (5, 3), (3, 5)])
@@ -257,14 +260,15 @@ def test_many_ties_cost_the_factors_no_accuracy():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [3, 6, 20])
-def test_no_singular_matrix_gets_through_cholesky_or_least_squares(n, dtype):
+def test_cholesky_and_pinv_tell_singular_from_regular(n, dtype):
     rng, eps = np.random.default_rng(n), np.finfo(dtype).eps
     for seed in range(100):
         thin = rng.integers(-5, 6, (2, n, n - 1)).astype(dtype)
         with pytest.raises(LinAlgError, match="positive definite"):
             F.cholesky(thin[0] @ thin[0].T)
-        with pytest.raises(LinAlgError, match="full rank"):
-            np.linalg.pinv(Variable(thin[0] @ thin[1].T))
+        singular = thin[0] @ thin[1].T
+        expected = np.linalg.pinv(singular.astype(float), 1e-13)
+        close(np.linalg.pinv(Variable(singular)), expected, 1e5 * eps)
         regular = rotated(np.geomspace(1, 100 * eps, n), seed).astype(dtype)
         assert np.isfinite(
             [F.cholesky(regular).array, np.linalg.pinv(Variable(regular)).array]
@@ -280,7 +284,8 @@ def test_the_nuclear_norm_has_a_kink_where_the_rank_drops():
 @pytest.mark.parametrize("length", [F.norm, np.std, lambda x: np.hypot(x[0], x[1])])
 def test_a_length_of_zero_has_slope_zero_and_no_made_up_hessian(length):
     close(vjp(length, np.zeros(2)), np.zeros(2))
-    assert not np.isfinite(hvp(lambda x: length(x) ** 2, np.zeros(2), [1.0, -1]).array).any()
+    with warnings.catch_warnings(action="ignore"):
+        assert not np.isfinite(hvp(lambda x: length(x) ** 2, np.zeros(2), [1.0, -1]).array).any()
 
 
 def test_distances_between_all_pairs():
@@ -325,7 +330,16 @@ COUNTING, ONES = np.arange(1.0, 10).reshape(3, 3), np.ones((2, 2))
         (lambda: F.cholesky(ONES / 3), LinAlgError, "positive definite"),
         (lambda: vjp(lambda a: F.slogdet(a)[1], ONES), LinAlgError, "slogdet.*singular"),
         (lambda: vjp(lambda a: F.qr(a).R[0, 0], ONES), LinAlgError, "qr.*singular"),
-        (lambda: np.linalg.pinv(Variable(ONES)), LinAlgError, "needs full rank"),
+        (
+            lambda: np.linalg.pinv(Variable(ONES + np.diag([0, 4e-16])), 0),
+            LinAlgError,
+            "needs a larger rcond",
+        ),
+        (lambda: np.linalg.pinv(Variable(ONES), 0.1, rtol=0.1), ValueError, "not both"),
+        (lambda: np.linalg.pinv(Variable(ONES * np.nan)), LinAlgError, "pinv got a NaN"),
+        (lambda: vjp(lambda a: F.polar(a).U[0, 0], ONES), LinAlgError, "polar.*singular"),
+        (lambda: F.polar(ONES, "up"), ValueError, "side must be"),
+        (lambda: np.linalg.multi_dot([Variable(SQUARE), SQUARE]), InvalidType, "needs matrices"),
         (lambda: F.svd(ONES * np.inf), LinAlgError, "svd got a NaN or an infinity"),
         (lambda: F.eigh(ONES * np.nan), LinAlgError, "eigh got a NaN"),
         (lambda: F.eigh(ONES * 1e308), LinAlgError, "eigh overflows float64"),
@@ -346,8 +360,164 @@ def test_bad_input(call, error, message):
         call()
 
 
-@pytest.mark.parametrize("function", [F.cholesky, F.eigvalsh])
-def test_one_triangle_alone_is_not_taken_for_a_symmetric_matrix(function):
-    for a in [[2.0, 0], [1, 2]], [[1e4, 0, 0], [0, 1, 0], [0, 0.8, 1]]:
-        with pytest.warns(RuntimeWarning, match="not symmetric"):
-            function(np.array(a))
+# Symmetric matrices
+
+LOPSIDED = [
+    [[2, 1.01], [1, 3]],
+    [[2, 1 + 1e-6], [1, 3]],
+    [[2.0, 0], [1, 3]],
+    [[2.0, 1], [0, 3]],
+    [[2e-30, 0], [1e-30, 3e-30]],
+    [[1e10, 0, 0], [0, 1, 0], [0, 0.8, 1]],
+]
+
+
+@pytest.mark.parametrize("a", LOPSIDED)
+@pytest.mark.parametrize("name", ["cholesky", "eigh", "eigvalsh"])
+def test_a_matrix_that_is_not_symmetric_is_refused_and_the_advice_works(name, a):
+    function, a = getattr(np.linalg, name), Variable(np.array(a))
+    compiled = jit(lambda a: function(a))
+    compiled(Variable(np.eye(len(a))))
+    for call in function, compiled, lambda a: vmap(function)(a[None]):
+        with pytest.raises(LinAlgError, match="not symmetric"):
+            call(a)
+    lower = np.tril(a) + np.tril(a, -1).mT
+    found = function(lower) if name == "cholesky" else function(a, UPLO="L")
+    for y, z in zip(found, function(a.array), strict=True):
+        np.testing.assert_allclose(y.array, z, 1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_triangles_may_differ_by_rounding(dtype):
+    q = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 30)))[0].astype(dtype)
+    values = np.linspace(1, 9, 30, dtype=dtype)
+    a = q * values @ q.T
+    assert (a != a.T).any()
+    close(F.eigvalsh(a), values, 30 * np.finfo(dtype).eps)
+
+
+def test_finite_differences_may_leave_the_symmetric_matrices():
+    minichain.gradient_check.check_backward(F.cholesky, POSITIVE, SQUARE)
+    with pytest.raises(LinAlgError, match="not symmetric"):
+        minichain.check_grad(F.cholesky, POSITIVE + np.tri(4))
+
+
+# Least squares at any rank
+
+GROUPS, Y = np.array([[1.0, 1, 0], [1, 1, 0], [1, 0, 1], [1, 0, 1]]), np.array([1.0, 2, 4, 8])
+
+
+def of_rank(rank, m, n, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.integers(-4, 5, (m, rank)) * 1.0 @ rng.integers(-4, 5, (rank, n))
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        *(of_rank(rank, m, n) for m, n in [(6, 4), (4, 4), (3, 5)] for rank in range(4)),
+        *(GROUPS * scale for scale in (1, 1e-200, 1e200)),
+        GROUPS.astype(np.float32),
+        np.diag([1e-20, 1]),
+        np.diag([1, 1e-9, 0]),
+        np.zeros((0, 2)),
+        np.zeros((2, 0)),
+    ],
+)
+@pytest.mark.parametrize("rcond", [None, 0.3])
+def test_pinv_and_lstsq_are_numpys_at_any_rank(a, rcond):
+    def same(found, expected):
+        found, tolerance = getattr(found, "array", found), 500 * np.finfo(a.dtype).eps
+        size = abs(expected).max(initial=0)
+        assert np.shape(found) == np.shape(expected)
+        np.testing.assert_allclose(found, expected, 0, tolerance * size)
+
+    same(np.linalg.pinv(Variable(a), rcond), np.linalg.pinv(a, rcond))
+    assert np.linalg.pinv(Variable(a), rcond).dtype == a.dtype
+    for shape in (len(a),), (len(a), 2):
+        b = np.random.default_rng(1).normal(size=shape).astype(a.dtype)
+        results = np.linalg.lstsq(Variable(a), b, rcond), np.linalg.lstsq(a, b, rcond)
+        for found, expected in zip(*results, strict=True):
+            same(found, expected)
+
+
+def test_each_matrix_of_a_stack_has_its_own_rank():
+    stack = np.stack([of_rank(rank, 4, 3) for rank in (3, 0, 2, 1)])
+    compiled = jit(lambda a: np.linalg.pinv(a))
+    for found in np.linalg.pinv(Variable(stack)), vmap(np.linalg.pinv)(stack):
+        close(found, np.linalg.pinv(stack))
+    for a in stack:
+        close(compiled(Variable(a)), np.linalg.pinv(a))
+    assert compiled.fallback_reason is None
+    close(np.linalg.pinv(Variable(stack), rtol=None), np.linalg.pinv(stack, rtol=None))
+
+
+def test_the_shape_of_lstsqs_residuals_follows_the_rank_under_transforms():
+    stack, compiled = np.stack([of_rank(3, 4, 3), GROUPS]), jit(lambda a: np.linalg.lstsq(a, Y)[:2])
+    for a in stack[0], *stack, *stack:
+        for found, expected in zip(compiled(Variable(a)), np.linalg.lstsq(a, Y)[:2], strict=True):
+            close(found, expected)
+    with pytest.raises(LinAlgError, match=r"differ in shape.*pinv\(a\) @ b"):
+        vmap(lambda a: np.linalg.lstsq(a, Y)[1])(Variable(stack))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit])
+def test_lstsq_with_dependent_columns_has_derivatives_in_b_alone(wrap):
+    solution = wrap(lambda a, y: np.linalg.lstsq(a, y)[0])
+    for a in GROUPS, Variable(GROUPS):
+        close(minichain.jacobian(lambda y, a=a: solution(a, y), Y), np.linalg.pinv(GROUPS))
+    for derivative in vjp, lambda f, a: jvp(f, a, a):
+        with pytest.raises(LinAlgError, match="can change its rank"):
+            derivative(lambda a: F.sum(solution(a, Variable(Y))), GROUPS)
+
+
+def test_a_singular_value_at_the_cutoff_has_no_derivative():
+    with pytest.raises(LinAlgError, match="can change its rank"):
+        vjp(lambda a: F.sum(np.linalg.pinv(a, 0.5)), np.diag([2.0, 1]))
+
+
+def test_pinv_has_derivatives_where_the_rank_stays():
+    def through_pinv(u):
+        return np.linalg.pinv(u @ (u[:3] + 1).T, 1e-10)
+
+    def by_formula(u):
+        v = u[:3] + 1
+        return v @ F.inv(v.T @ v) @ F.solve(u.T @ u, u.T)
+
+    found, expected = (taylor(f, *TALL[..., :2], 5) for f in (through_pinv, by_formula))
+    for y, z in zip(found, expected, strict=True):
+        close(y / abs(z.array).max(), z.array / abs(z.array).max())
+
+
+@pytest.mark.parametrize("values", [[2, 2, 0, 0], [3, 3, 0.5, 0.5], [1, 1, 1, 1]])
+def test_a_truncated_pinv_is_smooth_at_ties(values):
+    minichain.check_grad(lambda a: np.linalg.pinv(a, 0.4), rotated(values), order=3)
+
+
+# The polar decomposition
+
+
+@pytest.mark.parametrize("a", [SQUARE, TALL, WIDE])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_polar_is_scipys(a, side):
+    for i, found in enumerate(F.polar(a, side)):
+        close(found, [scipy.linalg.polar(matrix, side)[i] for matrix in a])
+
+
+def test_the_nearest_rotation_to_a_rotation():
+    rotation = np.array([[0.6, -0.8], [0.8, 0.6]])
+    close(vjp(lambda a: F.polar(a).U[1, 0], rotation), [[-0.24, -0.18], [0.18, -0.24]])
+
+    def sine(a):
+        return (a[1, 0] - a[0, 1]) / np.hypot(a[1, 0] - a[0, 1], a[0, 0] + a[1, 1])
+
+    for a in rotation, rotation * [1, 1e-9] @ rotation:
+        found = taylor(lambda a: F.polar(a).U[1, 0], a, SQUARE[0, :2, :2], 6)
+        for y, z in zip(found, taylor(sine, a, SQUARE[0, :2, :2], 6), strict=True):
+            close(y, z.array)
+
+
+@pytest.mark.parametrize("derivative", [vjp, lambda f, a: jvp(f, a, a)])
+def test_the_refusal_of_u_times_vt_names_polar(derivative):
+    with pytest.raises(LinAlgError, match="tie.*F.polar"):
+        derivative(lambda a: (F.svd(a).U @ F.svd(a).Vh)[1, 0], np.eye(2))

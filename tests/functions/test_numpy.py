@@ -19,6 +19,8 @@ from minichain.functions.numpy.table import FAMILIES
 from tests.functions.numpy_expressions import CONSTANT, OTHERS, READING, SWEPT, cases_of
 from tests.transforms.test_jit_sweep import decoys
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 ROOT = Path(__file__).parents[2]
 NAN, INF = math.nan, math.inf
 
@@ -269,3 +271,14 @@ assert "minichain.functions.numpy" not in sys.modules
 numpy.sort(minichain.Variable(numpy.ones(2)))
 assert "minichain.functions.numpy" in sys.modules and "scipy" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_dot_with_a_stack_which_numpy_has_deprecated():
+    a, b = np.random.randn(2, 3), np.random.randn(2, 3, 4)
+    np.testing.assert_allclose(np.dot(Variable(a), b).array, np.einsum("ij,kjl->ikl", a, b))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_correlation_does_not_depend_on_the_unit(unit):
+    a = np.random.randn(2, 5)
+    np.testing.assert_allclose(np.corrcoef(Variable(a * unit)).array, np.corrcoef(a))

@@ -24,7 +24,7 @@ def test_relu_retains_only_its_output():
     y = F.relu(Variable(X))
     assert type(y.creator).__name__ == "ReLU"
     assert not y.creator.retained_inputs
-    assert y.creator.retained_outputs[0] is y.array
+    assert y.creator.retained_outputs[0] is y._array
 
 
 def test_relu_goes_back_through_relugrad2_and_then_heaviside():

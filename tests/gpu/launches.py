@@ -29,9 +29,9 @@ def product(network, send, batch=None):
 
 
 def count(f, *arguments):
-    """Count the launches of a second call. Each call to cuDNN would be one, so it is off."""
+    """Count the launches of a third call. Each call to cuDNN would be one, so it is off."""
     with minichain.using_config("use_cudnn", "never"):
-        f(*arguments)
+        f(*arguments), f(*arguments)
         before = strict_cupy.state.launches
         f(*arguments)
     return strict_cupy.state.launches - before

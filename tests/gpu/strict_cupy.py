@@ -3,7 +3,7 @@
 Its arrays do not mix with NumPy's or convert to them, and offer only the functions, methods
 and arguments listed here. ``test_namespace.py`` checks the lists against the real CuPy, so
 whatever the package needs and CuPy has may be added to them. Where CuPy is laxer than NumPy,
-as it is with indices, so is this.
+as it is with indices, so is this, and where it computes another way, see ``cupy_arithmetic.py``.
 """
 
 import contextlib
@@ -14,8 +14,11 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType, SimpleNamespace
+from unittest import mock
 
 import numpy as np
+
+from tests.gpu import cupy_arithmetic
 
 _UFUNCS = """
     abs absolute add arctan ceil cos cosh divide equal exp expm1 floor greater greater_equal
@@ -24,7 +27,7 @@ _UFUNCS = """
     tanh true_divide floor_divide remainder bitwise_and bitwise_or bitwise_xor invert
     frexp ldexp log2
     arcsinh arctan2 arctanh cbrt exp2 fmod hypot log10 logaddexp logaddexp2 logical_xor rint signbit
-    trunc
+    trunc copysign
 """
 UFUNCS = _UFUNCS.split()
 OPERATORS = """
@@ -62,6 +65,7 @@ FUNCTIONS = _table("""
     linalg.inv(a) linalg.norm(x ord axis keepdims) lib.stride_tricks.as_strided(x shape strides)
     linalg.cholesky(a) linalg.det(a) linalg.eigh(a UPLO) linalg.eigvalsh(a UPLO) linalg.qr(a mode)
     linalg.slogdet(a) linalg.solve(a b) linalg.svd(a full_matrices compute_uv) triu(m k)
+    linalg.matrix_rank(M tol)
 """)
 METHODS = _table("""
     all(axis out keepdims) any(axis out keepdims) argmax(axis) argmin(axis) clip(min max out)
@@ -92,9 +96,11 @@ class HostCopy(AssertionError):
 
 @contextlib.contextmanager
 def no_host_copies():
+    """Fetch nothing, but for the one boolean that says whether a pass ended in NaN."""
     state.may_download = False
     try:
-        yield
+        with mock.patch("minichain.backend.select.bool", lambda x: bool(x._values), create=True):
+            yield
     finally:
         state.may_download = True
 
@@ -309,6 +315,8 @@ def _index_part(part):
 
 
 def _checked(name, function, parameters, from_host=False):
+    function = cupy_arithmetic.NUMPY.get(name, function)
+
     def call(*args, **kwargs):
         if len(args) > len(parameters) or not set(kwargs) <= set(parameters):
             raise TypeError(f"CuPy's {name} takes only {parameters}")
@@ -346,7 +354,16 @@ class Ufunc:
 
     def __call__(self, *args, out=None, dtype=None):
         options = {"dtype": dtype, "order": "C"} | ({} if out is None else {"out": out})
-        return _run(self._ufunc, _operands(args), options)
+        if (formula := cupy_arithmetic.NUMPY.get(self._ufunc.__name__)) is None:
+            return _run(self._ufunc, _operands(args), options)
+
+        def compute(*values, **options):
+            exact = np.array(formula(*values))
+            result = np.asarray(self._ufunc(*values, **options))  # for its dtype, and for out
+            result[...] = exact
+            return result
+
+        return _run(compute, _operands(args), options)
 
     def at(self, a, index, b):
         if a.dtype.kind != "f" and a.dtype.itemsize < 4:
@@ -461,6 +478,7 @@ def modules(launch):
     special = ModuleType("cupyx.scipy.special")
     for name in SPECIAL:
         function = getattr(importlib.import_module("scipy.special"), name)
+        function = cupy_arithmetic.SPECIAL.get(name, function)
         setattr(special, name, lambda *args, f=function: _run(f, _operands(args), {}))
     # None makes an import fail, as this one does in CuPy 14.
     return {"cupy": cupy, "cupyx.scipy.special": special, "cupy.cuda.cudnn": None}

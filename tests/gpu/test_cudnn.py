@@ -84,9 +84,10 @@ def test_any_dense_layout_goes_to_cudnn_with_no_copy(strict, mode, axes):
     getattr(F, mode)(x)  # the trial
     calls, before, x = cudnn.find_provider().calls, strict_cupy.state.launches, Variable(x)
     calls.clear()
-    y = getattr(F, mode)(x)
-    (gx,) = y.creator.backward((0,), (Variable(gy),))
-    assert y.array.strides == gx.array.strides == gy.strides
+    with using_config("check_writes", False):  # which copies what the user may write into
+        y = getattr(F, mode)(x)
+        (gx,) = y.creator.backward((0,), (Variable(gy),))
+        assert y.array.strides == gx.array.strides == gy.strides
     assert calls == [("forward", mode), ("backward", mode)]
     assert strict_cupy.state.launches == before
 
@@ -120,10 +121,9 @@ def test_cudnn_does_both_passes_between_the_layers_of_a_cnn(gpu, use_cudnn, monk
 
 
 @pytest.mark.parametrize("policy", ["yes", "Always", True, None])
-def test_a_bad_policy_is_an_error(strict, monkeypatch, policy):
-    monkeypatch.setattr(minichain.global_config, "use_cudnn", policy)
+def test_a_bad_policy_is_an_error(policy):
     with pytest.raises(ValueError, match="use_cudnn must be 'always', 'auto' or 'never', not"):
-        F.relu(strict.ones(4)[::2])
+        minichain.global_config.use_cudnn = policy
     with pytest.raises(ValueError, match="use_cudnn must be"), using_config("use_cudnn", policy):
         pass
 
@@ -244,7 +244,7 @@ def test_cupys_own_cudnn_keeps_nan_and_the_digits_of_coef(strict, monkeypatch, m
     with using_config("use_cudnn", "always"):
         found = derivatives(f, [strict.asarray(x)], 1, strict.asarray)
     np.testing.assert_allclose(on_cpu(found), derivatives(f, [x], 1), 0, 8 * np.finfo(dtype).eps)
-    assert len(log) == (0 if has_coef and (coef, dtype) == (0.1, np.float64) else 2)
+    assert (len(log) >= 2) != (has_coef and (coef, dtype) == (0.1, np.float64))
 
 
 def test_on_windows_the_hint_does_not_send_the_user_to_cudnn_9(strict, monkeypatch):

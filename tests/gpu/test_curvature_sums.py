@@ -6,7 +6,7 @@ import pytest
 from minichain import Variable
 from minichain import functions as F
 from minichain.backend import to_cpu
-from minichain.curvature import GaussNewton, Hessian, Objective
+from minichain.curvature import KFAC, ConvergenceError, GaussNewton, Hessian, Objective
 
 
 def problem(xp):
@@ -46,3 +46,20 @@ def test_products_of_a_sum_stay_on_the_gpu(gpu, no_host_copies, combine):
 def test_the_methods_agree_with_the_cpu(gpu, question):
     found, expected = (to_cpu(question(*problem(xp))) for xp in (gpu, np))
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_means_are_weighed_or_refused(gpu):
+    w, x = Variable(gpu.ones(1)), np.arange(1.0, 9)
+    data = [(gpu.asarray(part), gpu.asarray(part <= 5)) for part in np.split(x, [4, 6])]
+    for mean in lambda y, k: F.mean(y[k]), lambda y, k: np.mean(y, where=k):
+        H = Hessian(lambda x, k, mean=mean: mean((w * x) ** 2, k), w, data)
+        np.testing.assert_allclose(H.dense(), 22)
+    with pytest.raises(ValueError, match="not a mean"):
+        Hessian(lambda x, k: F.sum((w * x) ** 2), w, data)
+
+
+def test_factors_that_rounding_has_spoilt_are_refused(gpu):
+    W, x = Variable(gpu.ones((1, 2))), gpu.ones((3, 2))
+    K = KFAC(lambda x: F.linear(x, W), F.mean_squared_error, W, [(x, x[:, :1])])
+    with pytest.raises(ConvergenceError, match="lost in the rounding"):
+        K.logdet(1e-20)

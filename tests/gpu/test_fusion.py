@@ -15,6 +15,8 @@ from tests.gpu import formulas, launches
 from tests.gpu.test_kernels import VALUES
 from tests.transforms.test_jit_sweep import on_cpu
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 FLOATS, OTHERS = ["float16", "float32", "float64"], ["bool", "int8", "uint8", "int32", "int64"]
 
 
@@ -164,7 +166,7 @@ def activations(x):
 def test_our_own_kernels_formulas_fuse_too(gpu, dtype):
     with using_config("use_cudnn", "never"):
         compiled = fuses(activations, Variable(gpu.asarray(np.array(VALUES, dtype))))
-    assert set(labels(compiled)) == {"Fused"}
+    assert set(labels(compiled)) == {"Fused", "NoNans"}
 
 
 @pytest.mark.kernels
@@ -208,7 +210,7 @@ def test_the_benchmarks_kernels_compile_for_sm_90(toolchain, strict, monkeypatch
 
 def test_the_backward_pass_of_a_compiled_call_is_fused_too(strict):
     compiled, x = jit(lambda x: F.sin(F.tanh(x) * x), fuse=True), Variable(strict.ones(2))
-    expected = [grad([compiled(x)], [x])[0].array.get() for _ in range(2)][0]
+    expected = [grad([compiled(x)], [x])[0].array.get() for _ in range(3)][0]
     y = compiled(x)
     strict.launched.clear()
     np.testing.assert_allclose(grad([y], [x])[0].array.get(), expected)
@@ -279,7 +281,7 @@ def test_many_arrays_are_split_among_kernels_that_cuda_can_launch(strict):
 
 def test_each_result_is_an_array_of_its_own(strict):
     compiled, x = jit(lambda x: [F.identity(x), x + 1, x + 1], fuse=True), strict.ones(2)
-    results = [y.array for _ in range(3) for y in compiled(Variable(x))][3:]
+    results = [y.array for _ in range(4) for y in compiled(Variable(x))][6:]
     assert len({array.data.ptr for array in [x, *results]}) == 7
 
 
@@ -310,7 +312,7 @@ def test_a_kernel_that_fails_is_reported_once_and_done_without(strict, monkeypat
         raise RuntimeError("NVRTC_ERROR_COMPILATION")
 
     compiled, x = jit(lambda x: x * x + 1, fuse=True), strict.full(1, 2.0)
-    compiled(x)
+    compiled(x), compiled(x)
     monkeypatch.setattr(formulas, "line_by_line", fail)
     with pytest.warns(RuntimeWarning, match="without fusion, which failed with .* NVRTC"):
         assert compiled(x).item() == 5

@@ -59,6 +59,7 @@ def test_a_wrong_index_on_the_gpu_shows_as_nan_and_debug_mode_names_it(
 ):
     x, right, wrong = Variable(gpu.ones((2, 2))), gpu.asarray([0, 1]), gpu.asarray([0, 2])
     f = transform(f)
+    f(x, right), f(x, right)
     with no_host_copies():
         results = [f(x, i).array for i in (right, wrong)]
     assert np.isfinite(results[0].get()).all() and np.isnan(results[1].get()).all()

@@ -54,7 +54,6 @@ def test_the_path_that_is_reported_is_the_one_taken(gpu, policy, mode):
         ("auto", "our own kernel, because cuDNN cannot be loaded"),
         ("never", "our own kernel, because config.use_cudnn is 'never'"),
         ("always", "an error: config.use_cudnn is 'always', but it is missing"),
-        ("yes", "an error: config.use_cudnn must be"),
     ],
 )
 def test_without_cudnn(strict, monkeypatch, policy, path):

@@ -28,6 +28,8 @@ def test_ties_and_singular_matrices(gpu):
         np.testing.assert_allclose(gradient.array.get(), 2 * a.get(), atol=1e-14)
         with pytest.raises(np.linalg.LinAlgError, match="tie"):
             minichain.vjp(lambda a, values=values: values(a)[1], a)
-    for function in F.cholesky, lambda a: F.solve(a, a), np.linalg.pinv:
+    for function in F.cholesky, lambda a: F.solve(a, a):
         with pytest.raises(np.linalg.LinAlgError):
             function(minichain.Variable(a))
+    found = np.linalg.pinv(minichain.Variable(a)).array.get()
+    np.testing.assert_allclose(found, np.diag([0.5, 0.5, 0]), atol=1e-14)

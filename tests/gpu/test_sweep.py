@@ -102,7 +102,8 @@ def test_under_jit_taylor_mode_and_vmap(function, gpu):
 def check_fused(case, gpu):
     f = case.bind(gpu.asarray)
     compiled = minichain.jit(lambda *xs: four_orders(f, xs)[:4], fuse=True)
-    compiled(*map(Variable, decoys(case, gpu.asarray)))
+    for _ in "record", "record again":
+        compiled(*map(Variable, decoys(case, gpu.asarray)))
     found = compiled(*map(Variable, case.inputs(convert=gpu.asarray)))
     assert compiled.fallback_reason is None
     expected = derivatives(f, case.inputs(convert=gpu.asarray), 3, gpu.asarray)

@@ -36,8 +36,8 @@ def test_debug_mode(gpu):
             F.log(x)
         y = F.sum(F.sin(x))
         x.array += 1
-        with pytest.raises(RuntimeError, match="overwritten before backward"):
-            y.backward()
+        y.backward()
+    np.testing.assert_allclose(x.grad.get(), np.cos([1, -1]))
 
 
 def test_traces_and_drawings_read_as_on_the_cpu(gpu):

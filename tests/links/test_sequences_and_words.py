@@ -8,6 +8,8 @@ from minichain import InvalidType, Variable
 from minichain import functions as F
 from minichain import links as L
 
+pytestmark = pytest.mark.usefixtures("replays_at_once")
+
 TREE = ((0, 1), (2, (4, 5)))
 WORDS = np.array([5, 0, 2])
 

@@ -127,14 +127,22 @@ def test_mistakes_are_explained():
         optimizers.SGD().update()
     with pytest.raises(AttributeError, match="alpha"):
         optimizers.Adam().lr = 0.1
+    ready = optimizers.AdamW().setup(slope := L.PReLU())
+    for settings in ready, ready.hyperparam, slope.W.update_rule.hyperparam:
+        with pytest.raises(AttributeError, match="'weight_decay', only .*weight_decay_rate"):
+            settings.weight_decay = 0.1
+    with pytest.raises(TypeError, match="no lossfun"):
+        ready.update(alpha=0.1)
+    with pytest.raises(ValueError, match="timing"):
+        ready.call_hooks("before")
     model = Chain()
     model.layer = L.Linear(1, 1)
-    with pytest.raises(ValueError, match="layer inside `with self.init_scope"):
+    with pytest.raises(ValueError, match="layer holds .* inside `with self.init_scope"):
         optimizers.SGD().setup(model)
     optimizer = optimizers.SGD().setup(model.layer)
     with pytest.raises(TypeError, match="takes a function"):
         optimizer.update(F.sum(model.layer.W))
-    model.layer.W *= 2
+    model.layer.W = model.layer.W * 2
     with pytest.raises(TypeError, match="/W was replaced by a plain Variable"):
         optimizer.update()
 

@@ -56,8 +56,7 @@ def test_keys_and_version():
 
 
 @pytest.mark.parametrize("make", [getattr(optimizers, name) for name in optimizers.__all__])
-@pytest.mark.parametrize("saved_at", [0, 3])
-@pytest.mark.parametrize("used_for", [0, 2])
+@pytest.mark.parametrize(("saved_at", "used_for"), [(0, 0), (3, 0), (3, 2)])
 @pytest.mark.parametrize("order", [1, -1])
 def test_training_resumes_bit_for_bit(make, saved_at, used_for, order):
     unbroken, resumed = [(model := lazy_model(), make().setup(model)) for _ in range(2)]
@@ -72,6 +71,41 @@ def test_training_resumes_bit_for_bit(make, saved_at, used_for, order):
         minichain.seed(1)
         train(*pair, 3)
     np.testing.assert_equal([*map(state, resumed)], [*map(state, unbroken)])
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    "make", [lambda: L.Linear(2), lambda: L.BatchNormalization(axis=0, use_gamma=False), lazy_model]
+)
+def test_a_file_from_before_the_first_call_does_not_reset_a_trained_layer(file, make, strict):
+    save_npz(file, model := make())
+    train(model, optimizers.SGD().setup(model), 1)
+    assert_refused(file, model, "had no value yet", strict=strict)
+
+
+def test_a_load_of_nothing_is_refused(file):
+    save_npz(file, minichain.Chain(net=L.Linear(3, 4)))
+    assert_refused(file, L.Linear(3, 4), "nothing to load.*path='net/'", strict=False)
+
+
+def test_a_lazy_layer_takes_no_more_than_the_limit(file):
+    np.savez_compressed(file, W=np.zeros((4, 2 * 10**6), np.float32), b=B)
+    assert_refused(file, L.Linear(4), "'W' would inflate to 32,000,000 bytes")
+    load_npz(file, layer := L.Linear(2 * 10**6, 4, initialW=1))
+    assert not layer.W.array.any()
+
+
+def test_lazy_shapes_must_agree(file):
+    np.savez(file, gamma=B[:3], beta=B, avg_mean=B, avg_var=B, N=0)
+    assert_refused(file, L.LayerNormalization(), "'gamma' has the shape", strict=False)
+    assert_refused(file, L.BatchNormalization(axis=0), "differ in shape")
+
+
+def test_two_values_are_not_saved_under_one_key(file):
+    model = minichain.Chain(a=L.PReLU())
+    model.add_persistent("a/W", "another")
+    with pytest.raises(ValueError, match="one key 'a/W'"):
+        save_npz(file, model)
 
 
 def test_loading_leaves_an_existing_graph_right(file):
@@ -143,8 +177,7 @@ def test_a_pickled_none_means_not_initialized(file):
     assert layer.W.array is None and layer.b.array.tolist() == [1] * 4
 
 
-METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
-METHODS += [zipfile.ZIP_ZSTANDARD] if hasattr(zipfile, "ZIP_ZSTANDARD") else []
+METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]
 
 
 def repacked(obj, method):

@@ -36,7 +36,7 @@ def arrays(trainer):
 
 
 @pytest.mark.parametrize("saved", ["1234", "f1f2f3f4", "ff1234", "C1234", "-12-34", "C1-234"])
-@pytest.mark.parametrize("loaded", ["0f0f0f0", "f0000", "fff0000f", "C0000", "0-0-0-0"])
+@pytest.mark.parametrize("loaded", ["0f0f0f0", "f0000", "fff0000f", "C0000", "0-0-0-0", "00-00-"])
 def test_what_has_no_weights_moves_no_layer(saved, loaded):
     assert weights(transfer(build(saved), build(loaded))) == "1234"
 

@@ -102,6 +102,7 @@ def test_a_file_from_pytorch(path):
 
 
 def test_an_unreadable_entry_that_the_link_does_not_need(path):
+    pytest.importorskip("safetensors", "0.7", reason="older ones cannot write complex numbers")
     written(path, {"fc.W": W, "fc.b": B, "turns": np.ones(2, np.complex64)})
     load_safetensors(path, link := L.Linear(2), path="fc")
     load_safetensors(path, model := minichain.Chain(fc=L.Linear(2)), strict=False)
@@ -109,8 +110,8 @@ def test_an_unreadable_entry_that_the_link_does_not_need(path):
 
 
 @pytest.mark.parametrize("options", [{}, {"path": "cf"}])
-def test_a_load_of_nothing_warns(path, options):
-    with pytest.warns(UserWarning, match="nothing was loaded.*'fc.W'"):
+def test_a_load_of_nothing_is_refused(path, options):
+    with pytest.raises(CheckpointError, match="nothing to load.*'fc"):
         load_safetensors(written(path, {"fc.W": W}), L.Linear(2), strict=False, **options)
 
 

@@ -57,6 +57,23 @@ def test_autoload_passes_over_a_truncated_file(unbroken, tmp_path):
     np.testing.assert_equal(outcome(trainer), outcome(unbroken))
 
 
+def test_a_run_does_not_start_afresh_over_snapshots_that_it_cannot_read(tmp_path):
+    (tmp_path / "snapshot_iter_1").write_bytes(b"another format")
+    with pytest.raises(CheckpointError, match="snapshot_iter_1.*delete it"):
+        make_trainer(tmp_path, seed=1, autoload=True).run()
+    assert (tmp_path / "snapshot_iter_1").read_bytes() == b"another format"
+
+
+def test_schedules_in_another_order_are_refused(tmp_path):
+    saved, loaded = (sample.make_trainer(sample.make_model()) for _ in range(2))
+    for trainer, names in (saved, ["lr", "momentum"]), (loaded, ["momentum", "lr"]):
+        for name in names:
+            trainer.extend(extensions.ExponentialShift(name, 0.5))
+    save_npz(tmp_path / "run", saved)
+    with pytest.raises(CheckpointError, match="shifts lr, but here that shifts momentum"):
+        load_npz(tmp_path / "run", loaded)
+
+
 def counting_run(out, length, of_model=False, **options):
     """Save after each 8 updates, and return the updates that the run made."""
     trainer, steps = sample.make_trainer(model := sample.make_model(), out), []

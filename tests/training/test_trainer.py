@@ -141,6 +141,19 @@ def test_progress_bar(make, stop, last):
     assert last in out.getvalue().split("\r")[-1]
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_bars_are_drawn_only_on_a_terminal(make, capsys, monkeypatch, is_terminal):
+    for stream in "stdout", "stderr":
+        monkeypatch.setattr(f"sys.{stream}.isatty", lambda: is_terminal)
+    trainer, batches = make((1, "epoch"), 3), SerialIterator(FOUR_RIGHT_ONE_WRONG, 5, repeat=False)
+    trainer.extend(extensions.ProgressBar(update_interval=1))
+    trainer.extend(extensions.Evaluator(batches, classifier(), progress_bar=True))
+    trainer.run()
+    assert [bool(text) for text in capsys.readouterr()] == [is_terminal] * 2
+    with pytest.raises(ValueError, match="'epochs'"):
+        extensions.ProgressBar((1, "epochs"))
+
+
 def test_plot_report_draws_the_means(make):
     pytest.importorskip("matplotlib")
     trainer, curves = make((2, "epoch")), []

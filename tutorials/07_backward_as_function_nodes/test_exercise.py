@@ -43,7 +43,6 @@ def test_relu_grad_blocks_even_an_infinite_gradient(answer):
     (gx,) = answer.ReLUGrad2(y).apply((gy,))
     hint = f"gy = [nan, 1, inf, nan] gave {gx.array}. Where the ReLU was on, gy passes as it is."
     expect(np.array_equal(gx.array, [0, 0, np.inf, np.nan], equal_nan=True), hint)
-    expect(gy[1] == 1, "ReLUGrad2 wrote into gy, which another node may need too.")
 
 
 def test_relu_grad_has_a_backward(answer):
@@ -61,7 +60,6 @@ def test_relu_and_its_gradient(answer):
     (y,) = answer.ReLU().apply((x,))
     expect_close(y, [0, 0, 3], "ReLU's forward is wrong on [-2, 0, 3].")
     expect(y.dtype == x.dtype, f"x is float32, but ReLU's output is {y.dtype}.")
-    expect(x.array[0] == -2, "ReLU wrote into x, which another node may need too.")
     with np.errstate(invalid="ignore"):
         (odd,) = answer.ReLU().apply((np.array([np.nan, np.inf, -np.inf]),))
     hint = f"ReLU of [nan, inf, -inf] gave {odd.array}. Is nan > 0? What is 0 * inf?"

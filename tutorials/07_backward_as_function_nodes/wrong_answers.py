@@ -19,7 +19,7 @@ WRONG = [
     ),
     Mistake("NaN becomes 0", "Is nan > 0", {RELU: "np.where(inputs[0] > 0, inputs[0], 0)"}),
     Mistake("-inf becomes NaN", "What is 0 * inf", {RELU: "inputs[0] * (inputs[0] > 0)"}),
-    Mistake("works in place", "wrote into x", {RELU: "np.maximum(inputs[0], 0, out=inputs[0])"}),
+    Mistake("works in place", "must not write", {RELU: "np.maximum(inputs[0], 0, out=inputs[0])"}),
     Mistake(
         "cleans up the NaN",
         "passes as it is",

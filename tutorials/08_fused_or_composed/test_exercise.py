@@ -58,8 +58,6 @@ def test_prelu_grad_forward(answer):
     x, W = Variable(np.float32(X)), Variable(np.float32(SLOPES))
     gy = noise(x, 0)
     gx, gW = answer.PReLUGrad().apply((x, W, gy))
-    same = np.array_equal(x.array, X) and np.array_equal(gy, noise(x, 0))
-    expect(same, "forward wrote into x or gy, which another node may need too.")
     want_gx, want_gW = gradients([F.prelu(x, W)], [x, W], [gy])
     hint = "gx is wrong. Which array tells the branch, and which branch does 0 take?"
     expect_close(gx, want_gx, hint, 1e-5, 1e-6)

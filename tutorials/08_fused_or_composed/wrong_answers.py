@@ -27,7 +27,7 @@ WRONG = [
     Mistake("NaN becomes 0", "A NaN became", {"W * x, x)": "W * x, F.where(x.array >= 0, x, 0))"}),
     Mistake(
         "scales gy in place",
-        "wrote into x or gy",
+        "must not write into its inputs",
         {"gx *= gy": "gx = np.multiply(gy, gx, out=gy)"},
     ),
 ]

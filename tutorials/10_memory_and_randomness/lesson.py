@@ -17,7 +17,6 @@
 # %%
 import inspect
 import tracemalloc
-import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -216,11 +215,15 @@ print("what's next:", F.rrelu(ones).array)
 # %%
 t = Variable(np.array(1.0))
 for name, run in ways.items():
-    with warnings.catch_warnings(action="ignore"):  # minichain would give part of the answer away
-        (slope,) = minichain.grad([t * run(F.sin, t)], [t], enable_double_backprop=True)
-    print(f"{name:14} first derivative {slope.item():.4f}   second {gradient(slope, t):.4f}")
+    (slope,) = minichain.grad([t * run(F.sin, t)], [t], enable_double_backprop=True)
+    try:
+        second = f"{gradient(slope, t):.4f}"
+    except RuntimeError:
+        second = "refused"
+    print(f"{name:14} first derivative {slope.item():.4f}   second {second}")
 
 # %% [markdown]
+# minichain refuses, since the second derivative would lack the sine's own term.
 # To be differentiated, a gradient needs a recorded path to $x$ and another to $g_y$.
 # `FirstTry.backward` cuts them in three places:
 #

@@ -73,7 +73,7 @@ def test_forgets_and_runs_twice(answer):
 
     def func(x):
         hidden = F.tanh(x)
-        made.append(weakref.ref(hidden.array))
+        made.append(weakref.ref(hidden._array))  # the graph's own: .array would be a copy
         recording.append(minichain.config.enable_backprop)
         return F.sin(hidden)
 
@@ -177,4 +177,7 @@ def test_second_and_third_derivatives(answer, func):
             f"Wrong at order {order}. When the outer pass is recorded, does your result have a "
             "path to the retained inputs, and one to gy?"
         )
-        expect_as_plain(answer, model, order, hint)
+        try:
+            expect_as_plain(answer, model, order, hint)
+        except RuntimeError as error:  # minichain has met a gradient without a graph
+            expect(False, f"{hint}\n{error}")

@@ -211,6 +211,7 @@ print(compiled.fallback_reason)
 
 # %%
 chosen = minichain.jit(lambda x: F.where(x > 0, x * 2, x * 3))
+chosen(np.array(1.0)), chosen(np.array(1.0))  # minichain records twice, and compares the two
 print(chosen(np.array(1.0)), chosen(np.array(-1.0)))
 print(chosen.program())
 

@@ -78,7 +78,7 @@ def test_the_recipe_prints_an_eigenvalue_of_pytorchs_hessian(recipe, capsys):
     printed, top = capsys.readouterr(), names["top"]
     print(printed.out)
     value, residual = top.values[0], top.residuals[0]
-    assert f"eigenvalue {value:.5g}" in printed.out and "eigs" in printed.err  # the bar
+    assert f"eigenvalue {value:.5g}" in printed.out and not printed.err  # which is no terminal
     vs = by_name(names["model"], names["H"], top.vectors[:, 0])
     del names, top
     _, products = in_pytorch(recipe, torch.float32, vs)

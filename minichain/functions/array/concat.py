@@ -33,6 +33,8 @@ class Concat(FunctionNode, kind="linear"):
 
 
 class SplitAxis(FunctionNode, kind="linear"):
+    _gives_views = True
+
     def __init__(self, bounds: Sequence[int], axis: int) -> None:
         self.bounds, self.axis = bounds, axis
 

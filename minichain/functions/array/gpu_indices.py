@@ -31,10 +31,12 @@ def check_index(slices: Any, x: Variable) -> None:
 
 def nan_if_outside(y: Array, shape: Shape, index: tuple[Any, ...]) -> Array:
     """Turn a GPU's result into NaN if an index array was out of range. An error would stall."""
-    if not on_gpu(y) or y.dtype.kind != "f":
+    if not on_gpu(y):
         return y
     for part, axis in _numbers(index, len(shape)):
-        if get_array_module(part) is not np:
+        if y.dtype.kind != "f":  # which has no NaN
+            _require_inside(part, axis, shape[axis])
+        elif get_array_module(part) is not np:
             is_wrong = _outside(part, shape[axis]).any()
             y = get_array_module(y).where(is_wrong, y.dtype.type(math.nan), y)
     return y
@@ -75,9 +77,11 @@ def _numbers(parts: Any, ndim: int) -> Iterator[tuple[Any, int]]:
 
 @checks_values
 def _check_bounds(indices: Array, axis: int, length: int) -> None:
-    if indices.size and (not on_gpu(indices) or config.debug):
-        for index in int(indices.min()), int(indices.max()):
-            if not -length <= index < length:
-                raise IndexError(
-                    f"index {index} is out of bounds for axis {axis} with size {length}"
-                )
+    if not on_gpu(indices) or config.debug:
+        _require_inside(indices, axis, length)
+
+
+def _require_inside(indices: Array, axis: int, length: int) -> None:
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not -length <= index < length:
+            raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")

@@ -19,7 +19,10 @@ from minichain.core.function_node import (
 )
 from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import sum_to
+from minichain.functions.array.concat import concat
 from minichain.functions.array.gpu_indices import check_index, nan_if_outside
+from minichain.functions.array.reshape import reshape
+from minichain.functions.constants import private
 from minichain.functions.operands import Operand, constant, in_range, operands, require_one_device
 
 Index = tuple[Any, ...]
@@ -46,6 +49,8 @@ class Indexing(FunctionNode):
 
 
 class GetItem(Indexing, kind="linear"):
+    _gives_views = _reads_a_part = True
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs(range(1, len(inputs)))
         x, index = inputs[0], self.filled(inputs[1:])
@@ -55,6 +60,19 @@ class GetItem(Indexing, kind="linear"):
         x, (gy,) = self.inputs[0], grad_outputs
         zeros = gy.xp.broadcast_to(gy.xp.zeros((), x.dtype), x.shape)
         return ScatterAdd(self.index, in_range=True).apply((zeros, gy, *self.get_retained_inputs()))
+
+    def backward_of_many(self, parts: Sequence[tuple["GetItem", Variable]]) -> Variable:
+        """Add up the gradients of several parts of one array, with one scatter."""
+        x, xp = self.inputs[0], parts[0][1].xp
+        size = math.prod(x.shape)
+        numbers = private(xp.arange(size).reshape(x.shape))
+        places = [_read(numbers, f.index, f.get_retained_inputs()) for f, _ in parts]
+        gy, index = (
+            concat([reshape(part, (part.size,)) for part in each], 0)
+            for each in ([gy for _, gy in parts], places)
+        )
+        zeros = xp.broadcast_to(xp.zeros((), x.dtype), (size,))
+        return reshape(ScatterAdd((ARRAY,), in_range=True).apply((zeros, gy, index))[0], x.shape)
 
 
 class ScatterAdd(Indexing, kind="linear"):

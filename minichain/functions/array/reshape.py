@@ -21,6 +21,8 @@ from minichain.functions.operands import Operand, operands
 
 
 class Reshape(FunctionNode, kind="linear"):
+    _gives_views = True
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -32,6 +34,8 @@ class Reshape(FunctionNode, kind="linear"):
 
 
 class Transpose(FunctionNode, kind="linear"):
+    _gives_views = True
+
     def __init__(self, axes: Sequence[int]) -> None:
         self.axes = tuple(axes)
 

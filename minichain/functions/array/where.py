@@ -68,9 +68,8 @@ def mask(x: Variable, condition: Variable | Array) -> Variable:
 def where(condition: Operand, x: Operand, y: Operand) -> Variable:
     """Take ``x`` where ``condition`` holds and ``y`` elsewhere, with broadcasting.
 
-    Each gets the gradient where it was taken, and exactly 0 elsewhere. If the branch
-    that was not taken has an infinite slope, as ``F.log(x)`` has at 0, its own backward
-    still makes 0 * inf. Give it a safe input: ``F.log(F.where(x > 0, x, 1))``.
+    Each gets the gradient where it was taken, and exactly 0 elsewhere. That holds even if
+    the branch that was not taken is NaN or has an infinite slope, as ``F.log(x)`` has at 0.
 
     >>> F.where(np.array([True, False]), np.array([1.0, 2.0]), 0)
     variable([1., 0.])

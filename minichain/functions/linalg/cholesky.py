@@ -8,14 +8,15 @@ from minichain.core.variable import Variable
 from minichain.functions.array.cast import cast
 from minichain.functions.linalg.matrices import (
     MatrixFunction,
+    diagonal_of,
     in_stack,
     matrices,
     mirrored,
     require_finite,
-    symmetric_part,
     transposed,
 )
 from minichain.functions.linalg.solve import Solve, smallest_singular_value
+from minichain.functions.linalg.symmetric import symmetric_part
 from minichain.functions.math.matrix import matmul
 from minichain.functions.operands import Operand
 
@@ -29,9 +30,9 @@ class Cholesky(MatrixFunction, kind="other"):
             factor = xp.linalg.cholesky(a)
         except np.linalg.LinAlgError:
             raise _not_positive(a) from None
-        # Rounding may let a singular matrix through. CuPy gives NaN, and no error.
+        # Rounding may let a singular matrix through. CuPy leaves a bad pivot, and no error.
         lowest = smallest_singular_value(factor.swapaxes(-1, -2)) ** 2
-        if not (lowest > 4 * np.finfo(a.dtype).eps).all():
+        if not ((lowest > 4 * np.finfo(a.dtype).eps).all() and (diagonal_of(factor) > 0).all()):
             raise _not_positive(a)
         return (factor,)
 
@@ -64,5 +65,5 @@ def cholesky(a: Operand, *, upper: bool = False) -> Variable:
               [1., 3.]])
     """
     a, dtype = matrices(a, "cholesky")
-    (factor,) = Cholesky().apply((symmetric_part(a, "cholesky"),))
+    (factor,) = Cholesky().apply((symmetric_part(a, dtype, "cholesky"),))
     return cast(transposed(factor) if upper else factor, dtype)

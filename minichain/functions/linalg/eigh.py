@@ -6,7 +6,8 @@ from minichain.backend.arrays import Array, get_array_module
 from minichain.core.function_node import Arrays, Gradients, Indexes, Variables
 from minichain.core.variable import Variable
 from minichain.functions.array.cast import cast
-from minichain.functions.linalg.matrices import matrices, mirrored, symmetric_part
+from minichain.functions.linalg.matrices import matrices, mirrored
+from minichain.functions.linalg.symmetric import symmetric_part
 from minichain.functions.linalg.ties import EIGENVALUE, Spectral, over_gaps
 from minichain.functions.math.matrix import matmul
 from minichain.functions.operands import Operand
@@ -40,7 +41,7 @@ def eigh(a: Operand, UPLO: str | None = None) -> EighResult:
 
     The gradient is the symmetric part of :math:`V (\mathrm{diag}(g_w) + M) V^T`, where
     :math:`M_{ij} = (V^T g_V)_{ij} / (w_j - w_i)`. With ``UPLO="L"`` or ``"U"``, only that
-    triangle is read, and only it has a gradient.
+    triangle is read, and only it has a gradient. Without, ``a`` must be symmetric.
 
     At repeated eigenvalues, a result that treats them alike gets its gradient. One that tells
     them apart, or uses their eigenvectors, gets an error.
@@ -51,7 +52,7 @@ def eigh(a: Operand, UPLO: str | None = None) -> EighResult:
     if UPLO not in (None, "L", "U", "l", "u"):
         raise ValueError(f'UPLO must be "L" or "U", not {UPLO!r}')
     a, dtype = matrices(a, "eigh")
-    a = symmetric_part(a, "eigh") if UPLO is None else mirrored(a, lower=UPLO in "Ll")
+    a = symmetric_part(a, dtype, "eigh") if UPLO is None else mirrored(a, lower=UPLO in "Ll")
     return EighResult(*(cast(y, dtype) for y in Eigh((UPLO or "L").upper()).apply((a,))))
 
 

@@ -5,14 +5,11 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.arrays import Array, Shape, describe, get_array_module
-from minichain.backend.scale import largest
-from minichain.checks.frames import warn
 from minichain.core.function_node import FunctionNode, InvalidType
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.cast import widen
 from minichain.functions.array.reshape import swapaxes
 from minichain.functions.array.where import mask
-from minichain.functions.constants import checks_values, on_arrays
 from minichain.functions.operands import Operand, floats
 
 
@@ -49,28 +46,6 @@ def triangle(a: Variable, lower: bool, strict: bool = False) -> Variable:
 def mirrored(a: Variable, lower: bool) -> Variable:
     """Return the symmetric matrix that shares one triangle with ``a``."""
     return triangle(a, lower) + transposed(triangle(a, lower, strict=True))
-
-
-def symmetric_part(a: Variable, name: str) -> Variable:
-    """LAPACK reads one triangle. Reading both makes the gradient symmetric, and still true."""
-    on_arrays(_warn_of_asymmetry, a, name)
-    half = a * 0.5
-    return half + transposed(half)
-
-
-@checks_values
-def _warn_of_asymmetry(a: Array, name: str) -> None:
-    xp, size = get_array_module(a), largest(a, (a.ndim - 2, a.ndim - 1))
-    with np.errstate(invalid="ignore", over="ignore"):
-        # Entry (i, j) has the units of its two diagonal entries. The margin leaves room for
-        # rounding, and for the steps of a finite difference.
-        roots = xp.sqrt(abs(diagonal_of(a)))
-        scale = roots[..., None] * roots[..., None, :]
-        scale = xp.where(scale == 0, size, xp.maximum(scale, abs(a)))
-        margin = 100 * np.finfo(a.dtype).eps * size + 0.01 * (scale + xp.minimum(size, 1))
-        lopsided = abs(a - a.swapaxes(-1, -2)) > margin
-    if lopsided.any():
-        warn(f"{name} got a matrix that is not symmetric, and uses (a + a.T) / 2 in its place.")
 
 
 def refuse(wrong: Array, message: str) -> None:

@@ -1,6 +1,8 @@
 """Norms of vectors and matrices."""
 
 import math
+from functools import reduce
+from operator import add
 from typing import Any
 
 from minichain.backend.arrays import Array, get_array_module
@@ -11,19 +13,17 @@ from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import broadcast_to
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of, moveaxis, reshape
-from minichain.functions.constants import as_constant, on_arrays
+from minichain.functions.array.where import where
+from minichain.functions.constants import as_constant, on_arrays, possibly
 from minichain.functions.linalg.svd import svd
-from minichain.functions.math.exact_zero import ZeroWins, keep_nans, times_steep
+from minichain.functions.math.exact_zero import ZeroWins
 from minichain.functions.math.piecewise import absolute
-from minichain.functions.math.power import PowConstant
 from minichain.functions.math.reduction import Axis, Reduction, max, min, sum
 from minichain.functions.operands import Operand, floats
 
 
 class Length(Reduction, kind="other"):
     """The Euclidean norm. Its gradient is x / length, or 0 at the zero vector."""
-
-    _guard = staticmethod(keep_nans)
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
@@ -33,10 +33,20 @@ class Length(Reduction, kind="other"):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (x,), (y,) = self.get_retained_inputs(), self.get_retained_outputs()
-        rate = times_steep(grad_outputs[0], PowConstant(-1, steep=True).apply((y,))[0])
-        # A mask here would make the Hessian of norm(x)**2 come out as 0 at the zero vector.
-        rates = broadcast_to(self.with_kept_axes(rate), x.shape)
-        return ZeroWins(True, False, True).apply((x, rates))
+        gy, inverse = (
+            broadcast_to(self.with_kept_axes(z), x.shape) for z in (*grad_outputs, y**-1)
+        )
+        # A vector that stays 0, as a point's distance from itself does, sends the next pass a 0,
+        # which must win. A mask would also make the Hessian of norm(x)**2 come out as 0 there.
+        (rate,) = ZeroWins(False, False, True).apply((gy, inverse))
+        return ZeroWins(True, False, True).apply((x, rate))
+
+    def at_rest(self, coefficient: Variable, moves: list[Variable | None]) -> Variable:
+        """For Taylor mode: make a coefficient 0 where the vector is 0, and so are its own."""
+        if not possibly(self.get_retained_outputs()[0] == 0):
+            return coefficient
+        parts = [abs(x) for x in (*self.get_retained_inputs(), *moves) if x is not None]
+        return where(sum(reduce(add, parts), self.axes, self.keepdims) == 0, 0, coefficient)
 
 
 def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Variable:

@@ -30,8 +30,8 @@ from minichain.functions.linalg.matrices import (
     transposed,
     triangle,
 )
-from minichain.functions.math.matrix import matmul
-from minichain.functions.operands import Operand, floats
+from minichain.functions.math.matrix import MatMul, matmul
+from minichain.functions.operands import Operand, floats, require_one_device
 
 SINGULAR = "The matrix is singular to {dtype} precision, so it has no inverse."
 
@@ -52,12 +52,18 @@ class Solve(FunctionNode, kind="other"):
         (a, b), xp = inputs, get_array_module(*inputs)
         self.retain_inputs((0,))
         self.retain_outputs((0,))
-        if a.ndim == 2 and b.ndim > 2:  # one factorization serves the whole stack
-            moved = xp.moveaxis(b, -2, 0)
-            x = self._solve(a, moved.reshape(len(a), math.prod(moved.shape[1:])))
-            return (xp.moveaxis(x.reshape(moved.shape), 0, -2),)
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return (self._solve(*(xp.broadcast_to(x, stack + x.shape[-2:]) for x in inputs)),)
+        b = xp.broadcast_to(b, stack + b.shape[-2:]) if b.shape[:-2] != stack else b
+        if a.shape[:-2] == stack:
+            return (self._solve(a, b),)
+        # Right sides that share a matrix become more columns, and share its factorization.
+        own = (1,) * (b.ndim - a.ndim) + a.shape[:-2]
+        shared = [i for i, n in enumerate(own) if n == 1]
+        ends, kept = [*range(-len(shared), 0)], [n for n in own if n != 1]
+        moved = xp.moveaxis(b, shared, ends)
+        columns = moved.reshape(*kept, b.shape[-2], math.prod(moved.shape[len(kept) + 1 :]))
+        x = self._solve(a.reshape(*kept, *a.shape[-2:]), columns)
+        return (xp.moveaxis(x.reshape(moved.shape), ends, shared),)
 
     def _solve(self, a: Array, b: Array) -> Array:
         message = self.singular and self.singular.format(dtype=a.dtype)
@@ -77,7 +83,7 @@ class Solve(FunctionNode, kind="other"):
         (gb,) = Solve(other_side).apply((transposed(a), grad_outputs[0]))
         ga = None
         if 0 in indexes:
-            ga = unbroadcast(matmul(-gb, x, transb=True), self.inputs[0])
+            ga = MatMul(transb=True).summed(-gb, x, a)
             ga = ga if self.lower is None else triangle(ga, self.lower)
         return ga, unbroadcast(gb, self.inputs[1]) if 1 in indexes else None
 
@@ -136,6 +142,7 @@ def smallest_singular_value(r: Array) -> Array:
 
 
 def _solution(node: Solve, name: str, a: Variable, b: Variable) -> Variable:
+    require_one_device(f"{name}'s arguments", a, b)
     a, dtype = matrices(a, name)
     columns = widen(expand_dims(b, 1) if b.ndim == 1 else b)
     if columns.shape[-2:-1] != a.shape[-1:]:

@@ -35,6 +35,7 @@ _VALUES = (
     "orders, leave them out, or write the result with trace, matrix_power, norm or slogdet"
 )
 _FORWARD = "forward mode cannot follow them. A gradient may still exist: use grad or vjp"
+_POLAR = ". For the product U @ Vh, use F.polar"
 
 
 class Spectral(MatrixFunction):
@@ -103,18 +104,18 @@ def quotient_where(condition: Array, x: Variable, divisor: Variable) -> Variable
     return where(condition, x, 0) / where(condition, divisor, 1)
 
 
-def _rounding(values: Array) -> float:
+def rounding(values: Array) -> float:
     """The error of computed values, relative to the largest."""
     # NumPy decomposes float32 in float64, so there the error does not grow with the size.
     is_widened = values.dtype == np.float32 and not on_gpu(values)
-    return (8 if is_widened else 4 * values.shape[-1] ** 0.5) * float(np.finfo(values.dtype).eps)
+    return (8 if is_widened else 6 * values.shape[-1] ** 0.5) * float(np.finfo(values.dtype).eps)
 
 
 def _without_false_differences(values: Array) -> Array:
     """Make values equal if only their last digits differ, so that they get equal gradients."""
     xp, row, column = get_array_module(values), values[..., None, :], values[..., None]
     with np.errstate(over="ignore", invalid="ignore"):
-        is_same = abs(row - column) <= _rounding(values) * abs(column)
+        is_same = abs(row - column) <= rounding(values) * abs(column)
     return xp.where(is_same, row, column).max(-1) if values.size else values
 
 
@@ -138,13 +139,13 @@ def _in_no_special_basis(vectors: Array, values: Array, noun: str, side: int) ->
 
 def _apart(row: Array) -> Array:
     with np.errstate(over="ignore"):
-        return abs(row - row.swapaxes(-1, -2)) > _rounding(row) * largest(row, (row.ndim - 1,))
+        return abs(row - row.swapaxes(-1, -2)) > rounding(row) * largest(row, (row.ndim - 1,))
 
 
 def _ties(row: Array, noun: str) -> Array:
     """Mark each pair of values that tie. The diagonal marks singular values of 0."""
     xp = get_array_module(row)
-    is_zero = (row <= _rounding(row) * largest(row, (row.ndim - 1,))) & (noun == SINGULAR_VALUE)
+    is_zero = (row <= rounding(row) * largest(row, (row.ndim - 1,))) & (noun == SINGULAR_VALUE)
     return xp.where(xp.eye(row.shape[-1], dtype=bool), is_zero, ~_apart(row))
 
 
@@ -158,18 +159,19 @@ def _require_alike(row: Array, gradient: Array, noun: str) -> None:
     others = xp.where(xp.eye(row.shape[-1], dtype=bool), 0, gradient.swapaxes(-1, -2))
     finite = xp.where(xp.isfinite(gradient), gradient, 0)
     slack = np.finfo(row.dtype).eps ** 0.5 * abs(finite)
-    slack = slack + 30 * _rounding(row) * largest(finite, (row.ndim - 1,))
+    slack = slack + 30 * rounding(row) * largest(finite, (row.ndim - 1,))
     _refuse(_ties(row, noun) & ~(abs(gradient - others) <= slack), row, noun, _VALUES)
 
 
 @checks_values
 def _require_unused(row: Array, gradient: Array, noun: str) -> None:
-    _refuse(_ties(row, noun) & (gradient != 0).any(-2, keepdims=True), row, noun, _VECTORS)
+    consequence = _VECTORS + (_POLAR if noun == SINGULAR_VALUE else "")
+    _refuse(_ties(row, noun) & (gradient != 0).any(-2, keepdims=True), row, noun, consequence)
 
 
 @checks_values
 def _require_no_ties(row: Array, noun: str) -> None:
-    _refuse(_ties(row, noun), row, noun, _FORWARD)
+    _refuse(_ties(row, noun), row, noun, _FORWARD + (_POLAR if noun == SINGULAR_VALUE else ""))
 
 
 def _refuse(pairs: Array, row: Array, noun: str, consequence: str) -> None:

@@ -13,6 +13,7 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     """Return the share of samples whose highest score is at the label, as a constant.
 
     y is (batch, classes, ...) and t is (batch, ...). With no label that counts, it is 0.
+    A sample with a NaN among its scores is wrong.
 
     >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1]))
     variable(0.5)
@@ -37,7 +38,9 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
 @checks_values
 def _accuracy(y: Array, labels: Array, ignore_label: int | None) -> Array:
     xp = get_array_module(y)
-    right = y.argmax(1).reshape(labels.shape) == labels
+    # argmax takes a NaN for the highest score.
+    has_nan = xp.isnan(y).any(1).reshape(labels.shape)
+    right = (y.argmax(1).reshape(labels.shape) == labels) & ~has_nan
     counted = xp.ones_like(right) if ignore_label is None else labels != ignore_label
     # As in Chainer, -1 merely counts as wrong, unless it is the label to ignore.
     check_range(labels * (counted & (labels != -1)), y.shape[1], f"labels for scores {y.shape}")

@@ -14,6 +14,7 @@ from minichain.core.function_node import (
 from minichain.core.variable import Variable
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of
+from minichain.functions.denominators import listener
 from minichain.functions.loss.reduce import check_choice, same_shape
 from minichain.functions.math.piecewise import absolute, clip
 from minichain.functions.math.reduction import Reduction, mean, sum
@@ -60,7 +61,10 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     variable(2.)
     """
     x0, x1 = same_shape("mean_squared_error", x0, x1)
-    return cast(MeanSquare().apply((widen(x0) - widen(x1),))[0], x0.dtype)
+    d = widen(x0) - widen(x1)
+    means = listener(d)
+    y = MeanSquare().apply((d,))[0] if d.size or means is None else sum(d * d)
+    return cast(y if means is None else means.note(y, d.size), x0.dtype)
 
 
 def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:

@@ -40,4 +40,4 @@ def sigmoid_cross_entropy(
         return cast(losses, x.dtype)
     count = np.maximum(counted.sum(), 1) if normalize else max(x.shape[:1] + (1,))
     loss = cast(sum(losses / count), x.dtype)
-    return counted_mean(loss, lambda: counted.sum()) if normalize else loss
+    return counted_mean(loss, (lambda: counted.sum()) if normalize else len(x) if x.ndim else 1)

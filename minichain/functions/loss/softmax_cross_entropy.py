@@ -136,7 +136,9 @@ def softmax_cross_entropy(
         t = cast(t, x.dtype) if is_variable(t) else floats(x, t)[1]
         losses = _soft_losses(x, t, soft_target_loss)
         count = losses.size if normalize else len(x)
-        return cast(losses if reduce == "no" else sum(losses / max(count, 1)), dtype)
+        if reduce == "no":
+            return cast(losses, dtype)
+        return counted_mean(cast(sum(losses / max(count, 1)), dtype), count)
     if x.ndim < 2 or labels.shape != x.shape[:1] + x.shape[2:]:
         raise InvalidType(
             "softmax_cross_entropy needs logits (N, classes, ...) and labels (N, ...), "
@@ -152,7 +154,9 @@ def softmax_cross_entropy(
     if possibly(~counted):
         x = mask(x, counted)  # an ignored sample may hold anything, even NaN
     loss = cast(SoftmaxCrossEntropy(reduce == "mean").apply((x, chosen, weights))[0], dtype)
-    return loss if divisor else counted_mean(loss, lambda: counted.sum())
+    if reduce == "no":
+        return loss
+    return counted_mean(loss, (lambda: counted.sum()) if normalize else len(x))
 
 
 def _targets(

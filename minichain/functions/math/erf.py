@@ -2,7 +2,7 @@
 
 import math
 
-from minichain.backend.special import special
+from minichain.backend.elementwise import special
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable
 from minichain.functions.math.exponential import exp

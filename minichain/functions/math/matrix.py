@@ -17,7 +17,7 @@ from minichain.core.function_node import (
     Variables,
 )
 from minichain.core.variable import Variable
-from minichain.functions.array.broadcast import as_shape, unbroadcast
+from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of, expand_dims, moveaxis, reshape, squeeze
 from minichain.functions.operands import Operand, floats, operands
@@ -45,12 +45,31 @@ class MatMul(FunctionNode, kind="multilinear"):
         ta, tb = self.transa, self.transb
         ga = gb = None
         if 0 in indexes:
-            (ga,) = MatMul(tb, True).apply((b, gy)) if ta else MatMul(False, not tb).apply((gy, b))
-            ga = unbroadcast(ga, self.inputs[0])
+            ga = MatMul(tb, True).summed(b, gy, a) if ta else MatMul(False, not tb).summed(gy, b, a)
         if 1 in indexes:
-            (gb,) = MatMul(True, ta).apply((gy, a)) if tb else MatMul(not ta, False).apply((a, gy))
-            gb = unbroadcast(gb, self.inputs[1])
+            gb = MatMul(True, ta).summed(gy, a, b) if tb else MatMul(not ta, False).summed(a, gy, b)
         return ga, gb
+
+    def summed(self, a: Variable, b: Variable, like: Variable) -> Variable:
+        """Apply this node, and sum over the axes of the stack along which ``like`` was broadcast.
+
+        Those axes join the inner one, so that the stack of products is never stored.
+        """
+        if like.shape[:-2] == a.shape[:-2] == b.shape[:-2]:
+            return self.apply((a, b))[0]
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        own = (1,) * (len(stack) + 2 - like.ndim) + like.shape[:-2]
+        axes = [i for i, n in enumerate(stack) if n != own[i]]
+
+        def folded(x: Variable, inner: int) -> Variable:
+            x = reshape(x, (1,) * (len(stack) + 2 - x.ndim) + x.shape)
+            shape = [1 if i in axes else n for i, n in enumerate(x.shape)]
+            shape[inner] *= math.prod(stack[i] for i in axes)
+            return reshape(moveaxis(x, axes, range(inner - len(axes), inner)), shape)
+
+        if axes:
+            a, b = folded(a, -2 if self.transa else -1), folded(b, -1 if self.transb else -2)
+        return reshape(self.apply((a, b))[0], like.shape)
 
 
 class Inv(FunctionNode, kind="other"):
@@ -65,7 +84,9 @@ class Inv(FunctionNode, kind="other"):
         (a,) = inputs
         self.retain_outputs((0,))
         y = get_array_module(a).linalg.inv(a)
-        if not on_gpu(a) and a.size and _lost_every_digit(a, y):
+        if a.size and on_gpu(a):  # an error would make the host wait
+            y = get_array_module(a).where(_lost_every_digit(a, y, a.dtype), math.nan, y)
+        elif a.size and _lost_every_digit(a, y, np.float64).any():  # NumPy inverts in float64
             raise np.linalg.LinAlgError("Singular matrix: only rounding keeps a pivot from 0.")
         return (y,)
 
@@ -74,12 +95,12 @@ class Inv(FunctionNode, kind="other"):
         return (-matmul(matmul(y, grad_outputs[0], transa=True), y, transb=True),)
 
 
-def _lost_every_digit(a: np.ndarray, inverse: np.ndarray) -> bool:
-    """NumPy inverts in float64. The verdict does not depend on the units of rows or columns."""
+def _lost_every_digit(a: Array, inverse: Array, dtype: Any) -> Array:
+    """A verdict for each matrix, which does not depend on the units of rows or columns."""
     rows = abs(a).max(-1, keepdims=True)
     with np.errstate(all="ignore"):
         growth = abs(a) / rows @ (abs(inverse) * rows.swapaxes(-1, -2))
-    return bool((np.isfinite(growth) & (growth * np.finfo(np.float64).eps > 0.1)).any())
+    return ((growth < math.inf) & (growth * np.finfo(dtype).eps > 0.1)).any((-2, -1), keepdims=True)
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:

@@ -6,6 +6,7 @@ import numpy as np
 
 from minichain.backend import kernels
 from minichain.backend.arrays import get_array_module, on_gpu
+from minichain.backend.elementwise import ufunc
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.broadcast import unbroadcast
@@ -36,7 +37,7 @@ class Heaviside(Step, kind="elementwise"):
 
 class Sign(Step, kind="elementwise"):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (get_array_module(*inputs).sign(inputs[0]),)
+        return (ufunc("sign", inputs[0]),)
 
 
 class Absolute(Elementwise, kind="elementwise"):
@@ -44,7 +45,7 @@ class Absolute(Elementwise, kind="elementwise"):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (x,) = self.get_retained_inputs()
-        return (grad_outputs[0] * on_arrays(np.sign, x),)
+        return (grad_outputs[0] * Sign().apply((x,))[0],)
 
 
 class Clip(FunctionNode, kind="elementwise"):

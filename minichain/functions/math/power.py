@@ -12,7 +12,7 @@ from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import unbroadcast
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.math.arithmetic import NUMBERS, WithConstant
-from minichain.functions.math.exact_zero import keep_nans, times, times_steep
+from minichain.functions.math.exact_zero import times
 from minichain.functions.operands import Operand, floats, operands
 
 # A few products are many times as fast as pow. NumPy knows that only for -1, 0, 1 and 2.
@@ -30,12 +30,9 @@ def _by_squaring(x: Array, n: int) -> Array:
 
 
 class PowConstant(WithConstant, kind="elementwise"):
-    def __init__(self, value: Operand, steep: bool = False) -> None:
+    def __init__(self, value: Operand) -> None:
         super().__init__(value)
         self._last_power = self.value
-        # At 0, a root is finite, but one of its derivatives is not.
-        if steep or (self.value > 0 and self.value % 1):
-            self._guard = keep_nans
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
@@ -47,9 +44,6 @@ class PowConstant(WithConstant, kind="elementwise"):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (x,), n = self.get_retained_inputs(), self.value
-        if self._guard:
-            (lower,) = PowConstant(n - 1, steep=True).apply((x,))
-            return (times_steep(grad_outputs[0], n * lower),)
         # The slope of x**0 is 0 everywhere, but 0 * x**-1 would be NaN at 0.
         return (grad_outputs[0] * (n * (x if n == 2 else x ** (n - 1 if n else 0))),)
 
@@ -60,8 +54,6 @@ class Pow(FunctionNode, kind="elementwise"):
     As one node it can take the limit at a = 0, where its factors give 0 * inf. And the
     derivatives of order k are k + 1 nodes, in whatever order they are taken.
     """
-
-    _guard = staticmethod(keep_nans)
 
     def __init__(self, logs: int = 0, lowered: int = 0) -> None:
         self.logs, self.lowered = logs, lowered
@@ -84,7 +76,7 @@ class Pow(FunctionNode, kind="elementwise"):
         ga = gb = None
         if 0 in indexes:
             (slope,) = Pow(self.logs, self.lowered + 1).apply(xs)
-            ga = unbroadcast(times_steep(gy, slope), self.inputs[0])
+            ga = unbroadcast(gy * slope, self.inputs[0])
         if 1 in indexes:
             (slope,) = Pow(self.logs + 1, self.lowered).apply(xs)
             gb = unbroadcast(gy * slope, self.inputs[1])
@@ -103,16 +95,13 @@ def _falling_product(b: Array, n: int, order: int) -> list[Array]:
 
 
 class Sqrt(FunctionNode, kind="elementwise"):
-    _guard = staticmethod(keep_nans)
-
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_outputs((0,))
         return (get_array_module(*inputs).sqrt(inputs[0]),)
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (y,) = self.get_retained_outputs()
-        (reciprocal,) = PowConstant(-1, steep=True).apply((y,))
-        return (times_steep(grad_outputs[0], 0.5 * reciprocal),)
+        return (grad_outputs[0] * (0.5 * y**-1),)
 
 
 def power(a: Operand, b: Operand) -> Variable:
@@ -142,7 +131,7 @@ def square(x: Operand) -> Variable:
 def sqrt(x: Operand) -> Variable:
     r"""Return :math:`y = \sqrt{x}`, whose derivative :math:`1 / 2y` is infinite at 0.
 
-    Behind a closed ReLU or any other mask, every derivative is 0. Where that infinity meets
+    Before or behind a mask, such as a closed ReLU, every derivative is 0. Where that infinity meets
     another zero, as in ``sqrt(x**4)`` at 0, the result is NaN rather than a guess.
 
     >>> F.sqrt(np.array([9.0]))

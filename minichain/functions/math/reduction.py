@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, get_array_module, on_gpu
 from minichain.backend.reduce import average, total
 from minichain.backend.scale import largest, unit_for
 from minichain.core.function_node import (
@@ -23,7 +23,7 @@ from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of, reshape
 from minichain.functions.array.where import mask
 from minichain.functions.constants import as_constant, on_arrays
-from minichain.functions.denominators import counted_mean
+from minichain.functions.denominators import listener
 from minichain.functions.operands import Operand, floats, operands
 
 Axis: TypeAlias = int | Sequence[int] | None
@@ -117,7 +117,11 @@ def mean(
     variable(2.)
     """
     if weights is None:
-        return Mean(axis, keepdims).apply(floats(x))[0]
+        (x,) = floats(x)
+        if (means := listener(x)) is None or len(axes_of(x, axis)) != x.ndim:
+            return Mean(axis, keepdims).apply((x,))[0]
+        y = (Mean if x.size else Sum)(axis, keepdims).apply((x,))[0]
+        return means.note(y, x.size)
     x, weights = floats(x, weights)
     axes = axes_of(x, axis)
     if weights.shape != x.shape:
@@ -128,10 +132,10 @@ def mean(
     weights = widen(weights)
     scaled = weights / on_arrays(unit_for, on_arrays(largest, weights, axes))
     total = sum(scaled, axes, True)
-    y = cast(sum(widen(x) * (scaled / total), axes, keepdims), x.dtype)
-    if 0 not in axes or total.size != 1:
-        return y
-    return counted_mean(y, lambda: sum(weights), terms=x.size)
+    means = listener(x, weights) if 0 in axes and total.size == 1 else None
+    shares = scaled / (total if means is None else total + (total == 0))
+    y = cast(sum(widen(x) * shares, axes, keepdims), x.dtype)
+    return y if means is None else means.note(y, sum(weights))
 
 
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Variable:
@@ -178,4 +182,7 @@ def _place(method: str, x: Operand, axis: int | None) -> Variable:
 
 
 def _first_place(x: Array, method: str, axis: int | None) -> Array:
-    return getattr(x, method)(axis).astype(np.int32)
+    place = getattr(x, method)(axis)
+    if on_gpu(x) and x.dtype.kind == "f":  # of several NaNs, CuPy may pick any
+        place = get_array_module(x).where((x != x).any(axis), (x != x).argmax(axis), place)
+    return place.astype(np.int32)

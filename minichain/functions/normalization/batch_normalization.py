@@ -48,7 +48,8 @@ def batch_normalization(
         beta: A shift for each channel.
         eps: Keeps the division finite.
         running_mean: An array that is moved in place towards the batch's mean, except
-            while :func:`forget` or a Hessian repeats a forward pass.
+            while :func:`forget` or a Hessian repeats a forward pass, or if the batch has
+            only one value for each channel.
         running_var: Likewise, towards the batch's unbiased variance.
         decay: The share of the running statistics that is kept.
         axis: The axes to average over. By default, all but those of gamma, which
@@ -86,14 +87,14 @@ def normalize_batch(
         )
     centred, factor, moments = _standardized(widen(x), axes, eps)
     y = cast(centred * (reshape(gamma, shape) * factor) + reshape(beta, shape), x.dtype)
-    if config.in_recomputing or not running:
+    if config.in_recomputing or not running or count == 1:  # one value has no variance
         return y, ()
     return y, tuple(map(as_constant, on_arrays(_statistics, *moments, count)))
 
 
 def _statistics(mean: Array, var: Array, origin: Array, unit: Array, count: int) -> Arrays:
     """Return the mean and the unbiased variance, in the units of x."""
-    return mean * unit + origin, var * (count / max(count - 1, 1)) * unit * unit
+    return mean * unit + origin, var * (count / (count - 1)) * unit * unit
 
 
 @updates_statistics

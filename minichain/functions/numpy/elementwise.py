@@ -13,8 +13,7 @@ from minichain.core.variable import Variable
 from minichain.functions.activation.softplus import SoftplusSlope
 from minichain.functions.constants import possibly
 from minichain.functions.math import arithmetic
-from minichain.functions.math.exact_zero import keep_nans, times_steep
-from minichain.functions.math.power import PowConstant, power
+from minichain.functions.math.power import power
 from minichain.functions.numpy.arguments import in_float64, variable, variables, widened
 from minichain.functions.numpy.smooth import Quotient, Smooth
 from minichain.functions.numpy.table import Family
@@ -81,15 +80,13 @@ class LogAddExp2(LogAddExp, kind="elementwise"):
 
 
 class Cbrt(FunctionNode, kind="elementwise"):
-    _guard = staticmethod(keep_nans)
-
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_outputs((0,))
         return (get_array_module(*inputs).cbrt(inputs[0]),)
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
-        (inverse_square,) = PowConstant(-2, steep=True).apply(self.get_retained_outputs())
-        return (times_steep(grad_outputs[0], inverse_square / 3),)
+        (y,) = self.get_retained_outputs()
+        return (grad_outputs[0] * (y**-2 / 3),)
 
 
 offered.add("log2", lambda x: widened(np.float32, Log2().of, x))

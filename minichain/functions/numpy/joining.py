@@ -100,8 +100,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Variable
 def array_split(ary: Variable, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
     ary, indices_or_sections = variable(ary), on_host(indices_or_sections)
     if np.ndim(indices_or_sections):
-        cuts = [None, *map(int, indices_or_sections), None]
-        return [along(ary, axis, slice(*ends)) for ends in pairwise(cuts)]
+        cuts = [*map(int, indices_or_sections)]
+        if cuts == sorted(map(abs, cuts)):
+            return split(ary, cuts, axis)  # whose backward is one step, not one a piece
+        return [along(ary, axis, slice(*ends)) for ends in pairwise([None, *cuts, None])]
     sizes = [len(part) for part in np.array_split(range(ary.shape[axis]), indices_or_sections)]
     return split(ary, np.cumsum(sizes)[:-1], axis)
 

@@ -26,13 +26,14 @@ def _order(x: Array, axes: tuple[int]) -> Array:
 
 @offered
 def argsort(a: Variable, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    np.empty(0).sort(kind=kind, stable=stable)  # NumPy checks these; a stable sort suits them all
     x, axis = one_axis(a, axis)
     return plain(_order, x, (axis,))
 
 
 @offered
 def sort(a: Variable, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Variable:
-    return take_along_axis(a, argsort(a, axis), axis)
+    return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
 
 
 @offered

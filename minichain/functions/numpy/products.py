@@ -8,6 +8,7 @@ from minichain import functions as F
 from minichain.backend.arrays import describe
 from minichain.core.function_node import InvalidType, Variables
 from minichain.core.variable import Variable
+from minichain.functions.array.sliding import Convolve
 from minichain.functions.constants import as_constant
 from minichain.functions.linalg import numpy_names
 from minichain.functions.math.arithmetic import add, mul, sub
@@ -22,6 +23,8 @@ offered.add("matmul", lambda a, b: F.matmul(a, b))
 
 @offered
 def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Variable:
+    if isinstance(optimize, str) and optimize not in ("greedy", "optimal"):
+        raise InvalidType(f"optimize must be 'greedy' or 'optimal', not {optimize!r}")
     if dtype is not None:
         operands = tuple(variable(x, dtype) if hasattr(x, "dtype") else x for x in operands)
     return F.einsum(*operands)
@@ -110,19 +113,16 @@ def _vectors(*values: Any) -> Variables:
 @offered
 def correlate(a: Any, v: Any, mode: str = "valid") -> Variable:
     a, v = _vectors(a, v)
-    if (n := len(v)) > len(a):
-        return correlate(v, a, mode)[::-1]
-    widths = {"valid": (0, 0), "same": (n // 2, (n - 1) // 2), "full": (n - 1, n - 1)}
-    if mode not in widths:
-        raise ValueError(f"mode is 'valid', 'same' or 'full', not {mode!r}")
-    signal, kernel = (F.reshape(x, (1, 1, 1, -1)) for x in (F.pad(a, widths[mode]), v))
-    return F.flatten(F.convolution_2d(signal, kernel))
+    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
 
 
 @offered
 def convolve(a: Any, v: Any, mode: str = "full") -> Variable:
     a, v = sorted(_vectors(a, v), key=len, reverse=True)
-    return correlate(a, v[::-1], mode)
+    if mode not in ("valid", "same", "full"):
+        raise ValueError(f"mode is 'valid', 'same' or 'full', not {mode!r}")
+    (y,) = Convolve("valid" if mode == "valid" else "full").apply((a, v))
+    return y[(len(v) - 1) // 2 :][: len(a)] if mode == "same" else y
 
 
 # Polynomials, with the highest power first

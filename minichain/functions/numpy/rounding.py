@@ -6,6 +6,7 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.elementwise import ufunc
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.broadcast import unbroadcast
@@ -29,7 +30,7 @@ class Rounding(FunctionNode, kind="elementwise"):
         return self.function.title().replace("_", "")
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (getattr(get_array_module(*inputs), self.function)(*inputs, *self.settings),)
+        return (ufunc(self.function, *inputs, *self.settings),)
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         xp, xs = grad_outputs[0].xp, self.inputs
@@ -44,7 +45,7 @@ class Remainder(FunctionNode, kind="elementwise"):
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
         self.retain_outputs((0,))
-        return (getattr(get_array_module(*inputs), self.ufunc)(*inputs),)
+        return (ufunc(self.ufunc, *inputs),)
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (a, b), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grad_outputs

@@ -11,6 +11,7 @@ from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.reshape import axes_of
+from minichain.functions.array.sliding import Windows
 from minichain.functions.array.where import mask
 from minichain.functions.numpy.arguments import along, on_host, one_axis, variable, variables
 from minichain.functions.numpy.table import Family
@@ -170,8 +171,9 @@ def sliding_window_view(x: Variable, window_shape: Any, axis: Any = None) -> Var
     if len(sizes) != len(axes):
         raise InvalidType(f"the window {sizes} needs one length for each of axes {tuple(axes)}")
     for size, i in zip(sizes, [axes_of(x, i)[0] for i in axes], strict=True):
-        windows = np.lib.stride_tricks.sliding_window_view(np.arange(x.shape[i]), size)
-        x = F.moveaxis(along(x, i, windows), i + 1, -1)
+        if not 0 <= size <= x.shape[i]:
+            raise InvalidType(f"a window of {size} does not fit axis {i} of shape {x.shape}")
+        x = F.moveaxis(Windows(size).apply((F.moveaxis(x, i, -1),))[0], -2, i)
     return x
 
 

@@ -36,6 +36,8 @@ offered.add("ravel", lambda a, order="C": reshape(a, -1, order))
 
 @offered
 def copy(a: Variable, order: str = "K") -> Variable:
+    if order not in ("K", "A", "C", "F", None):
+        raise InvalidType(f"order must be 'K', 'A', 'C' or 'F', not {order!r}")
     return Cast(a.dtype).apply((a,))[0]
 
 
@@ -135,6 +137,8 @@ def pad(
             f"pad on a Variable has the modes constant, edge, reflect, symmetric and wrap, "
             f"not {mode!r}"
         )
+    if np.any(constant_values):
+        raise InvalidType(f"constant_values is for the mode 'constant', not {mode!r}")
     for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2))):
         if widths.any():
             array = along(array, axis, np.pad(np.arange(array.shape[axis]), widths, mode))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.elementwise import ufunc
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import unbroadcast
@@ -19,7 +20,7 @@ class Smooth(FunctionNode):
     slope: Callable[..., Variable]
 
     def value(self, *xs: Array, **_: Any) -> Array:
-        return getattr(get_array_module(*xs), self.ufunc)(*xs)
+        return ufunc(self.ufunc, *xs)
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs(range(len(inputs)))

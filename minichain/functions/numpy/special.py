@@ -7,7 +7,7 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.arrays import Array, get_array_module
-from minichain.backend.special import special
+from minichain.backend.elementwise import special
 from minichain.core.variable import Variable
 from minichain.functions.activation.softplus import SoftplusSlope
 from minichain.functions.constants import on_arrays, possibly

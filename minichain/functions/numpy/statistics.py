@@ -12,6 +12,7 @@ from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.constants import as_constant, on_arrays
+from minichain.functions.denominators import listener
 from minichain.functions.linalg.norm import vector_norm
 from minichain.functions.math.reduction import Axis
 from minichain.functions.numpy.arguments import variable, variables, widened
@@ -38,11 +39,14 @@ def _count(x: Variable, axis: Axis, keepdims: bool, where: Any) -> Any:
 def _average(x: Variable, axis: Axis, keepdims: bool, where: Any) -> Variable:
     if where is True:
         return F.mean(x, axis, keepdims=keepdims)
-    return widened(
-        np.float64,
-        lambda x: F.sum(only(where, x, 0), axis, keepdims) / _count(x, axis, keepdims, where),
-        x,
-    )
+
+    def formula(x: Variable) -> Variable:
+        total, count = F.sum(only(where, x, 0), axis, keepdims), _count(x, axis, keepdims, where)
+        if (means := listener(x)) is None or len(axes_of(x, axis)) != x.ndim:
+            return total / count
+        return means.note(total / (count + (count == 0)), count)
+
+    return widened(np.float64, formula, x)
 
 
 def _centred(x: Variable, axis: Axis, where: Any = True) -> Variable:
@@ -160,7 +164,7 @@ def cov(
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Variable:
     def formula(x: Variable) -> Variable:
         x = _centred(x, 1)
-        x = x / F.sqrt(F.sum(x**2, 1, keepdims=True))
+        x = x / vector_norm(x, 2, (1,))
         r = F.matmul(x, x, transb=True)
         # Rounding can pass 1. Clipping would also cut the second derivative there, so subtract.
         return r - on_arrays(_beyond_one, r)

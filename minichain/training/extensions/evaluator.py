@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from tqdm import tqdm
+
 from minichain.backend.device import Device, get_device
 from minichain.core.config import no_backprop_mode, using_config
 from minichain.dataset import concat_examples
@@ -33,7 +35,7 @@ class Evaluator(Extension):
         device: Where to send the batches.
         eval_hook: Called with the Evaluator before each evaluation.
         eval_func: Called in place of the link.
-        progress_bar: Show one.
+        progress_bar: Show one, if standard error is a terminal.
 
     >>> data = [(np.ones(1, np.float32), label) for label in [0, 0, 0, 0, 1]]
     >>> batches = minichain.iterators.SerialIterator(data, 4, repeat=False)
@@ -99,9 +101,8 @@ class Evaluator(Extension):
         else:
             batches = copy.copy(batches)
         if self._progress_bar:
-            from tqdm import tqdm
-
-            batches = tqdm(batches, self.name or self.default_name, unit=" batches", leave=False)
+            title = self.name or self.default_name
+            batches = tqdm(batches, title, unit=" batches", leave=False, disable=None)
         function = self.get_target("main") if self.eval_func is None else self.eval_func
         summary, unweighted = DictSummary(), DictSummary()
         for batch in batches:

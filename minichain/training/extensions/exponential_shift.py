@@ -50,5 +50,11 @@ class ExponentialShift(Extension):
         setattr(self._optimizer, self._attr, value)
 
     def serialize(self, serializer: Any) -> None:
+        # Shifts are told apart only by the order in which they were added.
+        if (attr := serializer.rebind("_attr", self._attr, optional=True)) not in (
+            None,
+            self._attr,
+        ):
+            raise ValueError(f"its {self.name} shifts {attr}, but here that shifts {self._attr}")
         self._t = serializer("_t", self._t)
         self._init = serialize_json(serializer, "_init", self._init)

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from minichain.training.extension import Extension
-from minichain.training.triggers import progress
+from minichain.training.triggers import get_stop_trigger, progress
 
 
 class ProgressBar(Extension):
@@ -16,7 +16,7 @@ class ProgressBar(Extension):
         training_length: Such as ``(20, "epoch")``. By default the stop trigger's.
         update_interval: The iterations between redraws.
         bar_length: In characters.
-        out: Where to draw; standard output by default.
+        out: Where to draw. By default on standard output, and only if that is a terminal.
     """
 
     _bar: Any = None
@@ -29,6 +29,8 @@ class ProgressBar(Extension):
         bar_length: int = 50,
         out: TextIO | None = None,
     ) -> None:
+        if training_length is not None:
+            get_stop_trigger(training_length)  # which checks the unit
         self._length, self._interval = training_length, update_interval
         self._bar_length, self._out = bar_length, out
 
@@ -50,6 +52,7 @@ class ProgressBar(Extension):
             file=self._out or sys.stdout,
             bar_format=layout,
             smoothing=0,
+            disable=None if self._out is None else False,
         )
 
     def _position(self) -> float:

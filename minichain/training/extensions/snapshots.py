@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from minichain.serializers import load_npz, save_npz
+from minichain.serializers import CheckpointError, load_npz, save_npz
 from minichain.serializers.atomic import replacing_path
 from minichain.training.extension import Extension
 from minichain.training.extensions.snapshot_files import newest_first, stamp
@@ -67,7 +67,14 @@ class Snapshot(Extension):
     def resume(self, trainer: Any) -> None:
         """With ``autoload``, load the newest whole snapshot, if there is one."""
         saved = self._saved(trainer) if self.autoload or self.n_retains > 0 else []
-        for path in saved if self.autoload else []:
+        if not (self.autoload and saved):
+            return
+        if not any(map(zipfile.is_zipfile, saved)):  # a fresh run would overwrite them
+            raise CheckpointError(
+                f"Cannot resume from {saved[0]}: it is not a whole npz file, and no older snapshot "
+                "is. To start afresh, delete it."
+            )
+        for path in saved:
             if zipfile.is_zipfile(path):
                 return load_npz(path, self._subject(trainer))
             warnings.warn(f"{path} is not a whole snapshot, and is skipped", stacklevel=3)

@@ -77,6 +77,13 @@ def formulas():
         ),
         ("svd", lambda a, b: F.svd(rows(a, b)[:, None]).S[:, 0], length, in_range, 1),
         (
+            "polar",
+            lambda a, b: F.polar(rows(a, b)[..., None]).U[:, 0, 0],
+            lambda a, b: a / length(a, b),
+            in_range,
+            0,
+        ),
+        (
             "qr",
             lambda a, b: abs(F.qr(rows(a, b)[..., None]).R[:, 0, 0]),
             length,

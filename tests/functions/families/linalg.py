@@ -83,6 +83,15 @@ def cases():
             call=lambda F, a: squared(F.svd(a, full_matrices=False)),
             torch=lambda T, a: squared(T.linalg.svd(a, full_matrices=False)),
         )
+    for a in spread(3, 2), spread(2, 2, 3), spread(0, 2, 2), exactly([[0.5, -1], [1, 0.5]]):
+        yield Case("polar", a)
+    yield Case("polar", exactly(np.eye(3, 2)), "left", note="tied")
+    yield Case(
+        "np.linalg.pinv",
+        exactly([[2, 0, 0.25], [0, 2, 0], [0, 0, 0.5], [0.25, 0, 0]]),
+        call=lambda F, a: np.linalg.pinv(*floats(a), 0.5),
+        note="truncated",
+    )
     yield Case("qr", spread(4, 2), "complete")
     yield Case("svd", spread(2, 4), call=lambda F, a: squared(F.svd(a)), note="full")
     yield Case("svd", spread(3, 2), compute_uv=False, torch=linalg("svdvals"))

@@ -1,0 +1,28 @@
+"""Models that a release pickled go on training as they would have in that release."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+from minichain.serializers import load_npz, save_npz
+from tests.serializers.pickled import step
+from tests.serializers.sample import FIXTURES
+
+
+@pytest.mark.parametrize("commit", ["1bc376088b", "12134dd"])
+def test_a_pickled_model_and_its_optimizer_go_on(commit):
+    with open(FIXTURES / f"{commit}.pickle", "rb") as file:
+        (model, optimizer), expected = pickle.load(file), pickle.load(file)
+    assert optimizer.target is model and optimizer.t == 1
+    assert all(param.grad.shape == param.shape for param in model.body.params())
+    for obj in model, optimizer:
+        save_npz(file := io.BytesIO(), obj)
+        load_npz(file, obj)
+    np.testing.assert_allclose([step(model, optimizer) for _ in expected], expected, atol=1e-5)
+
+    lazy, norm = model.unused[1:3]
+    assert norm(lazy(np.eye(3, dtype=np.float32))).shape == (3, 2)
+    model.unused.append(lazy.copy("init"))
+    assert model.astype(np.float64).unused[-1].W.dtype == np.float64
