@@ -1,6 +1,5 @@
 """Set-up shared by the tests and by the examples in docstrings."""
 
-import importlib
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import minichain
+from minichain.transforms.jit.cache import Entry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -39,13 +39,10 @@ def docstring_names(doctest_namespace):
 @pytest.fixture
 def replays_at_once(monkeypatch):
     """Have jit trust its first recording, so that a test's second call runs the program."""
-    module = importlib.import_module("minichain.transforms.jit")
-    record = module.record
+    add = Entry.add
 
-    def trusted(*arguments):
-        result, outcome = record(*arguments)
-        if isinstance(outcome, module.Compiled):
-            outcome.unconfirmed = None
-        return result, outcome
+    def trusted(entry, new, first):
+        new.unconfirmed = None
+        add(entry, new, None)
 
-    monkeypatch.setattr(module, "record", trusted)
+    monkeypatch.setattr(Entry, "add", trusted)

@@ -42,6 +42,7 @@ from minichain.optimizers.update_rule import UpdateRule
 from minichain.parameter import Parameter
 from minichain.reporter import DictSummary, Reporter, report
 from minichain.sequential import Sequential
+from minichain.transforms import live_mask  # noqa: F401  # which supervises each pass
 from minichain.transforms.batching.vmap import vmap
 from minichain.transforms.functional import functional_call
 from minichain.transforms.jit import jit

@@ -16,20 +16,20 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend import random
+from minichain.backend.arrays import peek
 from minichain.backend.memory import memory_id, same_bytes
 from minichain.backend.select import has_nan
 from minichain.checks.arguments import require_float
+from minichain.core.access import private, unshared_variable
 from minichain.core.backprop import reachable
 from minichain.core.config import config, force_backprop_mode, using_config
 from minichain.core.function_node import InvalidType
 from minichain.core.gradients import grad
 from minichain.core.variable import Variable, as_variable, detached
-from minichain.functions.constants import private
 from minichain.transforms.batching.vmap import PureVmap
 from minichain.transforms.point import Point, each, like, matching
-from minichain.transforms.runner import own
-from minichain.transforms.series import coefficients
 from minichain.transforms.stream import NeedsGraph, Stream, Unfolded
+from minichain.transforms.taylor import coefficients
 
 Function = Callable[..., Any]
 
@@ -68,13 +68,13 @@ def jvp(f: Function, x: Any, v: Any) -> Any:
         with Stream(point.xs, rates) as stream:
             ys, result = point.evaluate(f)
         found = [stream.tangents.get(y.node) for y in ys]
-        if has_nan(*(tangent._array for tangent in found if tangent is not None)):
+        if has_nan(*(peek(tangent) for tangent in found if tangent is not None)):
             raise NeedsGraph  # to find out whether a mask removes it
     except NeedsGraph:
         random.set_state(state)
         with using_config("in_recomputing", True):
             again, tangent = taylor(f, x, v, 1)
-        if not all(same_bytes(a._array, b._array) for a, b in zip(ys, each(again), strict=False)):
+        if not all(same_bytes(peek(a), peek(b)) for a, b in zip(ys, each(again), strict=False)):
             raise RuntimeError(
                 "jvp had to run f again, to trace a NaN, and got other values. Call it outside "
                 "no_backprop_mode, where it keeps the graph and runs f once."
@@ -82,8 +82,8 @@ def jvp(f: Function, x: Any, v: Any) -> Any:
         return tangent
     for y in ys:
         require_float(y)
-    taken = {memory_id(rate._array) for rate in rates}
-    return like(result, [own(x, taken) for x in map(_or_zeros, found, ys)])
+    taken = {memory_id(peek(rate)) for rate in rates}
+    return like(result, [unshared_variable(x, taken) for x in map(_or_zeros, found, ys)])
 
 
 def taylor(f: Function, x: Any, v: Any, order: int) -> list[Any]:
@@ -172,12 +172,14 @@ def _push_forward(
         require_float(y)
     moving = {x.node: rate for x, rate in zip(point.xs, rates, strict=True) if rate is not None}
     series = coefficients(moving, [y.node for y in ys], point.start, order)
-    taken = {memory_id(x._array) for x in (*moving.values(), *ys)}
+    taken = {memory_id(peek(x)) for x in (*moving.values(), *ys)}
     derivatives = []
     for k in range(1, order + 1):
         terms: list[Any] = [each[k - 1] for each in series]
         terms = [c if c is None or k == 1 else c * float(math.factorial(k)) for c in terms]
-        derivatives.append([own(_or_zeros(c, y), taken) for c, y in zip(terms, ys, strict=True)])
+        derivatives.append(
+            [unshared_variable(_or_zeros(c, y), taken) for c, y in zip(terms, ys, strict=True)]
+        )
     return derivatives
 
 

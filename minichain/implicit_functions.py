@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import Array, describe, get_array_module
+from minichain.backend.arrays import Array, describe, get_array_module, peek
 from minichain.backend.device import to_cpu
 from minichain.backend.krylov import Krylov
 from minichain.backend.tree import flatten, unflatten
-from minichain.core.backprop import backpropagate
+from minichain.core.backprop import backpropagate, pull_back
 from minichain.core.config import config, no_backprop_mode, using_config
 from minichain.core.function_node import Arrays, Gradients, Indexes, InvalidType, Variables, clock
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.cast import widen
-from minichain.functions.constants import as_traced, is_variable
 from minichain.functions.forget import Forget
 from minichain.functions.linalg.matrices import irregular
 from minichain.functions.linalg.solve import Solve
 from minichain.functions.operands import Operand, floats
-from minichain.functions.repeating import interruptible
+from minichain.tracing.repeating import interruptible
+from minichain.tracing.stand_ins import as_traced, is_variable
 from minichain.transforms.batching.vmap import PureVmap
 
 Residual = Callable[[Variable], Variable]
@@ -66,20 +66,20 @@ class Implicit(Forget):
         (r,), start = self.run_again((x, *self.get_retained_inputs()))
 
         def transposed_product(u: Variable) -> Variable:
-            return _pull_back(r, u, x, start)
+            return _times_jacobian(r, u, x, start)
 
         if self.solver is None:
             u = _dense_solution(_jacobian(r, x, start).T, gx)
         else:
             if self.may_be_singular:
                 # A singular system may be solvable for gx, but not for just any right side.
-                _solved(transposed_product, irregular(x.size, 1, x._array)[:, 0], self.solver)
+                _solved(transposed_product, irregular(x.size, 1, peek(x))[:, 0], self.solver)
                 self.may_be_singular = False
             u = _linear_solution(transposed_product, gx, self.solver)
-        return self.pass_back([(r.node, -u)], indexes, start)
+        return pull_back([(r.node, -u)], [self.inputs[i] for i in indexes], start)
 
 
-def _pull_back(r: Variable, u: Variable, x: Variable, start: int) -> Variable:
+def _times_jacobian(r: Variable, u: Variable, x: Variable, start: int) -> Variable:
     """Return J.T @ u. The pass stops at ``start``, so it holds the parameters still."""
     found = backpropagate([(r.node, u)], {x.node}, config.enable_backprop, newer_than=start)
     if x.node not in found:
@@ -89,7 +89,7 @@ def _pull_back(r: Variable, u: Variable, x: Variable, start: int) -> Variable:
 
 def _jacobian(r: Variable, x: Variable, start: int) -> Variable:
     axes = as_variable(x.xp.eye(x.size, dtype=x.dtype))
-    return PureVmap(lambda u: _pull_back(r, u, x, start))(axes)
+    return PureVmap(lambda u: _times_jacobian(r, u, x, start))(axes)
 
 
 def _dense_solution(matrix: Variable, b: Variable) -> Variable:
@@ -138,17 +138,17 @@ def _newton_step(residual: Residual, at: Array, solver: Solver) -> Array:
     """Return inv(J) @ r."""
     x, start = Variable(at), next(clock)
     r = residual(x)
-    u = Variable(x.xp.ones_like(r._array))
+    u = Variable(x.xp.ones_like(peek(r)))
     # J.T @ u, whose own backward multiplies by J. The other methods need no second derivative.
     with using_config("enable_backprop", solver is not None and solver.method == "gmres"):
-        pulled = _pull_back(r, u, x, start)
-    if not r._array.any() or not x.xp.isfinite(r._array).all():
-        return r._array
+        pulled = _times_jacobian(r, u, x, start)
+    if not peek(r).any() or not x.xp.isfinite(peek(r)).all():
+        return peek(r)
     if solver is None:
         with no_backprop_mode():
-            return _dense_solution(_jacobian(r, x, start), r)._array
+            return peek(_dense_solution(_jacobian(r, x, start), r))
     y, argument = (pulled, u) if solver.method == "gmres" else (r, x)  # cg's J is symmetric
-    return _solved(lambda v: _pull_back(y, v, argument, start), r._array, solver)
+    return _solved(lambda v: _times_jacobian(y, v, argument, start), peek(r), solver)
 
 
 def _linear_solution(
@@ -156,14 +156,14 @@ def _linear_solution(
 ) -> Variable:
     """Solve product(x) = b on plain arrays, and let :func:`_attach` supply the derivatives."""
     refuse_recording(_NO_PROGRAM)
-    return _attach(lambda x: product(x) - b, _solved(product, b._array, solver), solver, False)
+    return _attach(lambda x: product(x) - b, _solved(product, peek(b), solver), solver, False)
 
 
 def _solved(product: Callable[[Variable], Variable], b: Array, solver: Krylov) -> Array:
     xp = get_array_module(b)
 
     def on_host(v: np.ndarray) -> np.ndarray:
-        return to_cpu(product(as_variable(xp.asarray(v, b.dtype)))._array)
+        return to_cpu(peek(product(as_variable(xp.asarray(v, b.dtype)))))
 
     with no_backprop_mode(), using_config("observers", ()):
         return xp.asarray(solver.solve(on_host, to_cpu(b)))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from minichain.backend.arrays import Shape, describe
+from minichain.backend.arrays import Shape, describe, peek
 from minichain.backend.device import Device, get_device, using_device
 from minichain.converting import convert_param, converted, overflows
 from minichain.core.config import config, using_config
@@ -20,11 +20,12 @@ from minichain.core.variable import Variable
 from minichain.initializers import NaN
 from minichain.parameter import Parameter
 from minichain.strays import refuse_strays
+from minichain.tracing.fingerprint.declarations import HasPersistents
 
 __all__ = ["Chain", "ChainList", "Link"]
 
 
-class Link:
+class Link(HasPersistents):
     """A function that owns Parameters. A subclass defines ``forward``.
 
     A Parameter assigned inside :meth:`init_scope` is registered: optimizers update it
@@ -49,8 +50,6 @@ class Link:
     #: Whether assigning a Parameter registers it now.
     within_init_scope = False
     _device = Device()
-    # Attributes that the link reads with fetch and changes with perform, so jit need not watch.
-    _changes_often: tuple[str, ...] = ()
     _left_out: tuple[str, ...] = ()
 
     def __init__(self, **params: Any) -> None:
@@ -152,7 +151,7 @@ class Link:
         self._require_unused(name)
         with using_config("dtype", config.dtype if dtype is None else dtype):
             param = Parameter(initializer, shape)
-        if dtype is not None and param._array is not None:
+        if dtype is not None and peek(param) is not None:
             param.array = param.array.astype(dtype)
         elif dtype is not None and initializer is None:
             param.initializer = NaN(dtype)
@@ -216,7 +215,7 @@ class Link:
         """
         seen = set()
         for path, param in self._all_names():
-            if id(param) not in seen and (include_uninit or param._array is not None):
+            if id(param) not in seen and (include_uninit or peek(param) is not None):
                 seen.add(id(param))
                 yield path, param
 
@@ -311,7 +310,7 @@ class Link:
     def _reinitialize(self) -> None:
         for _, param in self._own_params():
             param.cleargrad()
-            if param._array is not None and param.initializer is not None:
+            if peek(param) is not None and param.initializer is not None:
                 with using_config("dtype", param.dtype):
                     param.initialize(param.shape)
         for child in self.children():
@@ -323,11 +322,11 @@ class Link:
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
         """Take the values of a link of the same structure."""
         pairs = self._paired_with(link)
-        if any(own._array is not None and other._array is None for own, other in pairs):
+        if any(peek(own) is not None and peek(other) is None for own, other in pairs):
             raise ValueError("the other link has Parameters with no values yet: call it once first")
         for own, other in pairs:
-            if other._array is not None:
-                dtype = other.dtype if own._array is None else own.dtype
+            if peek(other) is not None:
+                dtype = other.dtype if peek(own) is None else own.dtype
                 with using_device(own.device):
                     own.array = own.device.send(other.array).astype(dtype)
         if copy_persistent:
@@ -342,7 +341,7 @@ class Link:
         for path, own in self.namedparams():
             if (other := others.get(path)) is None:
                 raise ValueError(f"the other link has no Parameter {path}")
-            if own._array is not None and other._array is not None and own.shape != other.shape:
+            if peek(own) is not None and peek(other) is not None and own.shape != other.shape:
                 raise ValueError(f"{path} is {describe(own)}, but {describe(other)} in the other")
             pairs.append((own, other))
         return pairs

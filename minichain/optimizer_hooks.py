@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minichain.backend.arrays import peek
 from minichain.backend.reduce import widened
 from minichain.backend.scale import largest, unit_for
 from minichain.parameter import Parameter
@@ -23,7 +24,7 @@ class WeightDecay:
 
     def __call__(self, rule: Any, param: Parameter) -> None:
         if param.grad is not None:
-            decayed = param.grad + float(self.rate) * widened(param._array)
+            decayed = param.grad + float(self.rate) * widened(peek(param))
             param.grad = decayed.astype(param.dtype, copy=False)
 
 

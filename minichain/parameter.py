@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Shape
+from minichain.backend.arrays import Shape, peek
 from minichain.backend.device import Device, get_device, to_cpu
 from minichain.core.config import config
 from minichain.core.variable import Variable
@@ -45,7 +45,7 @@ class Parameter(Variable):
 
     @property
     def is_initialized(self) -> bool:
-        return self._array is not None
+        return peek(self) is not None
 
     def initialize(self, shape: int | Shape) -> None:
         """Make the array from the initializer."""
@@ -60,7 +60,7 @@ class Parameter(Variable):
 
     @property
     def device(self) -> Device:
-        return self._initial_device if self._array is None else super().device
+        return self._initial_device if peek(self) is None else super().device
 
     def to_device(self, device: Device | int | str) -> None:
         super().to_device(device)

@@ -11,6 +11,8 @@ import numpy as np
 
 from minichain.backend.arrays import get_array_module
 from minichain.backend.device import beside, get_device_from_array
+from minichain.core.access import values_of
+from minichain.core.aliases import forget_aliases
 from minichain.core.config import config
 from minichain.core.observer import perform, refuse_recording
 from minichain.core.variable import Variable, detached
@@ -88,7 +90,7 @@ class Reporter:
         for key, value in values.items():
             if isinstance(value, Variable) and not keep_graph:
                 value = detached(value)
-                value._on_use = None
+                forget_aliases(value)
             self.observation[prefix + key] = value
 
 
@@ -205,7 +207,7 @@ class DictSummary:
 
 
 def _float64(value: Any) -> Any:
-    value = value._looked_at() if isinstance(value, Variable) else value
+    value = values_of(value) if isinstance(value, Variable) else value
     # On the CPU a Python float, which unlike a NumPy array can meet an array on a GPU.
     if get_array_module(value) is np:
         return float(value)

@@ -16,7 +16,8 @@ LAYERS = [
     ["backend"],
     ["checks"],
     ["core"],
-    ["parameter", "tracing"],
+    ["parameter", "programs"],
+    ["tracing"],
     ["functions"],
     ["strays", "converting", "link", "sequential", "initializers", "reporter"],
     ["transforms"],
@@ -101,7 +102,20 @@ def test_the_engines_two_loops_fit_on_a_screen():
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.FunctionDef)
     }
-    assert bodies["apply"] <= 25 and bodies["run"] <= 30
+    assert bodies["apply"] <= 25 and bodies["_walk"] <= 30
+
+
+def test_only_the_engine_touches_a_variables_private_parts():
+    private = {name for name in vars(minichain.Variable) if name[0] == "_" != name[1]} - {"_name"}
+    outside = [
+        f"{path.relative_to(PACKAGE)}, line {node.lineno}"
+        for path in SOURCES
+        if part_of(path) != "core"
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr in private
+        if ast.unparse(node.value) != "self"
+    ]
+    assert "_array" in private and outside == []
 
 
 def test_math_and_array_functions_need_no_other_family():

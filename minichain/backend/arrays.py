@@ -1,6 +1,8 @@
 """What counts as an array, and which module computes on it."""
 
 import sys
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +12,24 @@ Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 _ON_CPU = (np.ndarray, np.generic)
+
+
+class ArrayHolder:
+    """All that the layers below ``core/`` know of a Variable: :func:`peek` gives its array."""
+
+    _array: Array = None
+    #: True for what :func:`minichain.jit` puts in the place of a plain array.
+    stands_for_array = False
+
+
+#: Return a Variable's array, or None, and tell nobody. For a shape or a device, and for code
+#: that jit does not record. To let the values decide anything, use ``core.access.values_of``.
+peek: Callable[[Any], Array] = attrgetter("_array")
+
+
+def unwrapped(value: Any) -> Any:
+    """Do as :func:`peek` for a Variable, and return anything else as it is."""
+    return peek(value) if isinstance(value, ArrayHolder) else value
 
 
 class Placeholder:
@@ -36,7 +56,7 @@ def get_array_module(*values: object) -> Any:
                 continue
             if isinstance(value, Placeholder):
                 return value.tracer
-            if cupy is not None and isinstance(getattr(value, "_array", value), cupy.ndarray):
+            if cupy is not None and isinstance(unwrapped(value), cupy.ndarray):
                 return cupy
     return np
 
@@ -53,9 +73,9 @@ def as_array(value: object) -> Array:
         array = value
     elif isinstance(value, (np.generic, np.memmap)):
         array = np.asarray(value)
-    elif getattr(value, "stands_for_array", False):
-        array = value._array  # type: ignore[attr-defined]
-    elif get_array_module(value) is not np and not hasattr(value, "_array"):
+    elif isinstance(value, ArrayHolder) and value.stands_for_array:
+        array = peek(value)
+    elif not isinstance(value, ArrayHolder) and get_array_module(value) is not np:
         array = value
     else:
         # Subclasses such as np.matrix and masked arrays change what operators mean.

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe
+from minichain.backend.arrays import Array, ArrayHolder, describe, peek, unwrapped
 from minichain.backend.cudnn import check_policy
-from minichain.backend.holder import ArrayHolder
 from minichain.checks.backward import not_float
 from minichain.checks.forward import uninitialized
 from minichain.checks.frames import warn
 
-ENGINES_OWN = {"observers", "origin", "in_pass", "recorder"}
+ENGINES_OWN = {"observers", "origin", "in_pass"}
 
 
 def check_grad_call(outputs: Any, inputs: Any) -> None:
@@ -23,7 +22,7 @@ def check_grad_call(outputs: Any, inputs: Any) -> None:
                 raise TypeError(f"grad takes {name} as a list of Variables, as in grad([y], [x])")
     for x in inputs:
         require_float(x)
-        if not x._requires_grad:
+        if not x.requires_grad:
             raise ValueError(
                 f"grad was asked about a constant, {describe(x)}: it has requires_grad=False "
                 "or comes from plain arrays alone. Start from Variable(array)."
@@ -41,15 +40,15 @@ def one_each(values: Any, name: str, variables: Sequence[Any]) -> Sequence[Any]:
 
 def require_scalar(y: Any) -> None:
     """Refuse to guess the gradient that a pass starts from."""
-    if y._grad_var is None and y.size != 1 and y.node.severed_at is None:
+    if y.size != 1 and y.node.severed_at is None:
         raise ValueError(
             f"backward() starts from a scalar, but this Variable has shape {y.shape}. "
             "Reduce it with F.sum, or assign the gradient to start from to its .grad."
         )
 
 
-def report_no_graph(y: Any) -> None:
-    if y.requires_grad and not y._is_given:
+def report_no_graph(y: Any, is_result: bool) -> None:
+    if y.requires_grad and is_result:
         raise RuntimeError(
             "backward() has no graph to go through. Was this Variable computed inside "
             "no_backprop_mode(), or has it been unchained?"
@@ -59,9 +58,9 @@ def report_no_graph(y: Any) -> None:
 
 
 def require_float(x: Any) -> None:
-    if x._array is None:
+    if (array := peek(x)) is None:
         raise uninitialized(x)
-    if x._array.dtype.kind != "f":
+    if array.dtype.kind != "f":
         # An integer result usually comes from an integer leaf, which is the one to mend.
         node = x.node
         while node.creator and (
@@ -71,17 +70,13 @@ def require_float(x: Any) -> None:
         raise not_float(node)
 
 
-def starting_gradient(y: Any, given: Any) -> Any:
-    """Read the gradient that a pass is to start from at y: a Variable, an array, or None for 1."""
-    require_float(y)
-    if given is None:
-        is_number = type(y._array) is np.ndarray and not y._array.ndim
-        return np.array(1, y._array.dtype) if is_number else y.xp.ones_like(y._array)
+def fitting_seed(given: Any, y: Any) -> Any:
+    """Read the gradient that the user gave for y to start a pass from: a Variable or an array."""
     if not isinstance(given, ArrayHolder):
         given = y.xp.asarray(given, y.dtype)
-    elif given.stands_for_array and given.dtype != y.dtype:
+    elif given.stands_for_array and peek(given).dtype != y.dtype:
         given = given.astype(y.dtype)  # type: ignore[attr-defined]
-    _require_same_type(getattr(given, "_array", given), y._array)
+    _require_same_type(unwrapped(given), peek(y))
     return given
 
 
@@ -89,7 +84,7 @@ def require_fit(gradient: Any, x: Any) -> None:
     """Refuse a gradient whose shape, dtype or device is not that of x."""
     if not isinstance(gradient, ArrayHolder):
         raise TypeError("grad_var takes a Variable; assign an array to .grad")
-    _require_same_type(gradient._array, x._array)
+    _require_same_type(peek(gradient), peek(x))
 
 
 def _require_same_type(given: Array, own: Array) -> None:

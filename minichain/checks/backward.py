@@ -3,28 +3,23 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from minichain.backend.arrays import describe
-from minichain.backend.holder import ArrayHolder
-from minichain.checks.frames import is_ours
+from minichain.backend.arrays import ArrayHolder, describe, peek
 
 
-def checked_backward(function: Any, indexes: Sequence[int], gys: Any, clock: Any) -> Any:
-    """Run a backward, check what it returns, and give that one entry for each input.
+def place_in_backward(function: Any) -> str:
+    """The note for an error that a backward raised."""
+    place = f"In {function.label}.backward, for inputs {describe(*function.inputs)}."
+    advice = (
+        f" Its forward retained inputs {tuple(function.retained_inputs)} and outputs "
+        f"{tuple(function.retained_outputs)}.\nIf backward needs others, list them all in "
+        "one call of retain_inputs or retain_outputs."
+    )
+    return place + advice if function._is_users else place
 
-    ``clock`` is the engine's if the pass records a graph, and otherwise false.
-    """
+
+def one_for_each_input(function: Any, indexes: Sequence[int], returned: Any) -> Any:
+    """Read what a backward returned: a gradient for each of ``indexes``, or for each input."""
     inputs = function.inputs
-    try:
-        returned = function.backward(indexes, gys)
-    except (ValueError, TypeError, IndexError, AttributeError) as error:
-        advice = (
-            f" Its forward retained inputs {tuple(function.retained_inputs)} and outputs "
-            f"{tuple(function.retained_outputs)}.\nIf backward needs others, list them all in "
-            "one call of retain_inputs or retain_outputs."
-        )
-        place = f"In {function.label}.backward, for inputs {describe(*inputs)}."
-        error.add_note(place if is_ours(function) else place + advice)
-        raise
     if not isinstance(returned, (tuple, list)):
         raise TypeError(
             f"{function.label}.backward must return a tuple, such as (gx,), "
@@ -48,27 +43,17 @@ def checked_backward(function: Any, indexes: Sequence[int], gys: Any, clock: Any
                 f"{function.label}.backward returned {type(gx).__name__} for input {index}, "
                 "not a Variable. Compute with Variables, so that backward builds a graph."
             )
-        array = gx._array
+        array = peek(gx)
         if array.shape != x.shape or (array.dtype is not x.dtype and array.dtype != x.dtype):
             raise ValueError(
                 f"{function.label}.backward returned a gradient of {describe(gx)} "
                 f"for input {index}, which is {describe(x)}"
             )
-        if clock and function._is_users and _wraps_array(gx, gys):
-            # This derivative is right. It is the next one that cannot be had.
-            node = returned[index].node
-            node.severed_at, node.name = next(clock), f"{function.label}.backward"
     return returned
 
 
 def is_rewrapped(node: Any) -> bool:
     return node.severed_at is not None and (node.name or "").endswith(".backward")
-
-
-def _wraps_array(gx: Any, gys: Sequence[Any]) -> bool:
-    """Whether a backward wrapped a bare array. That is right only for a gradient of zero."""
-    new = gx._node is None and not any(gx is gy for gy in gys)
-    return new and bool(gx._array.any())
 
 
 def float_leaves(leaves: Collection[Any]) -> set[Any]:

@@ -21,17 +21,6 @@ class InputTypes(tuple[Array, ...]):
     size = tuple.__len__
 
 
-class Notes:
-    """What the checks write on a FunctionNode."""
-
-    #: Whether its code is the user's own, which may keep or write into any array that it sees.
-    _is_users = False
-    # The arrays among such a node's attributes, each with a copy: see writes.py.
-    _watched: Sequence[Any] = ()
-    # Under config.debug: the user's line.
-    site = "  (unknown: config.debug was off when it ran)"
-
-
 def require_kind(cls: type, kind: object) -> None:
     if kind is not None and kind not in KINDS:
         raise TypeError(f"the kind of {cls.__name__} must be one of {KINDS}, not {kind!r}")

@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, unwrapped
 from minichain.backend.memory import memory_id, memory_size
 from minichain.backend.random import Tape
 
@@ -40,7 +40,7 @@ def _arrays_in(value: Any) -> list[Array]:
     arrays, seen, waiting = [], set(), deque([value])
     while waiting:  # not recursion: a linked list can be long
         value = waiting.popleft()
-        array = getattr(value, "_array", value)
+        array = unwrapped(value)
         if isinstance(array, get_array_module(array).ndarray):
             arrays.append(array)
         elif not isinstance(value, _PLAIN) and id(value) not in seen:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import get_array_module
-from minichain.checks.writes import hand_out, watch_attributes
+from minichain.backend.arrays import get_array_module, peek
+from minichain.core.access import values_of
 from minichain.core.config import config
 from minichain.core.function_node import (
     Arrays,
@@ -19,6 +19,7 @@ from minichain.core.function_node import (
     Variables,
 )
 from minichain.core.variable import Variable, gone, variable_at
+from minichain.core.writes import hand_out, watch_attributes
 
 __all__ = ["Function"]
 
@@ -40,7 +41,7 @@ class Function:
         node = FunctionAdapter(self)
         self._latest = weakref.ref(node)
         for x in inputs:
-            if isinstance(x, Variable) and x._array is not None:
+            if isinstance(x, Variable) and peek(x) is not None:
                 hand_out(x)  # since old code may work in place
         outputs = node.apply(inputs)
         if config.enable_backprop and config.check_writes:
@@ -116,7 +117,7 @@ class FunctionAdapter(FunctionNode):
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         arrays = tuple(map(self.retained_inputs.get, range(len(self.inputs))))
         # Copies: old code often scales these in place, and other branches may share them.
-        gys = tuple(None if gy is None else gy._looked_at().copy() for gy in grad_outputs)
+        gys = tuple(None if gy is None else values_of(gy).copy() for gy in grad_outputs)
         gxs = self.function.backward(tuple(x if x is None else x.copy() for x in arrays), gys)
         if not isinstance(gxs, tuple | list) or len(gxs) != len(arrays):
             raise ValueError(

@@ -35,12 +35,10 @@ class Defaults(metaclass=Checked):
     #: True while a forward pass is being repeated: it must leave no trace.
     in_recomputing: bool = False
 
-    # The engine's own: who is watching, whose backward is running, whether a pass is, and who
-    # records a program.
+    # The engine's own: who is watching, whose backward is running, and whether a pass is.
     observers: tuple[Any, ...] = ()
     origin: Any = None
     in_pass: bool = False
-    recorder: Any = None
 
 
 class Config(Defaults, threading.local):

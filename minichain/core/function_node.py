@@ -3,17 +3,18 @@
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from minichain.backend.arrays import Array, get_array_module
-from minichain.checks import aliases, writes
 from minichain.checks import forward as checks
 from minichain.checks.forward import InputTypes as InputTypes
 from minichain.checks.forward import InvalidType as InvalidType
+from minichain.core import aliases, writes
 from minichain.core.config import config
-from minichain.core.observer import debugger
+from minichain.core.debug import watching
+from minichain.core.traits import Traits
 from minichain.core.variable import Variable, VariableNode, as_variable, variable_at
 
 Arrays: TypeAlias = tuple[Array, ...]
@@ -36,7 +37,7 @@ class Origin(NamedTuple):
     order: int
 
 
-class FunctionNode(checks.Notes):
+class FunctionNode(Traits):
     """One use of a differentiable operation.
 
     A subclass defines :meth:`forward` on arrays and :meth:`backward` on Variables.
@@ -65,28 +66,39 @@ class FunctionNode(checks.Notes):
     outputs: list[Callable[[], VariableNode | None]] = []
     retained_inputs: dict[int, Array] = {}
     retained_outputs: dict[int, Array] = {}
+    #: When it was recorded, by ``clock``.
     serial = -1
+    #: For a node that a backward applied: whose backward that was.
     origin: Origin | None = None
-    _kind: ClassVar[str | None] = None
-    # Whether NumPy's version of it gives a view of the first input.
-    _gives_views = False
-    # Whether it picks a part of its first input, and has a backward_of_many: see parts.py.
-    _reads_a_part = False
-    # For a node of no kind that stands in for a graph of pure ones.
-    _backward_is_pure = False
+    #: Under config.debug, the user's line.
+    site = "  (unknown: config.debug was off when it ran)"
+    # For writes.py: the arrays among a user's node's attributes, each with a copy.
+    _watched: Sequence[Any] = ()
     _applied = False
     _inputs_to_retain: Sequence[int] = ()
     _outputs_to_retain: Sequence[int] = ()
-
-    def __init_subclass__(cls, kind: str | None = None, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        checks.require_kind(cls, kind)
-        cls._kind, cls._is_users = kind, not cls.__module__.startswith("minichain.")
 
     @property
     def label(self) -> str:
         """The name shown in errors and drawings."""
         return type(self).__name__
+
+    def apply(self, inputs: Iterable[Variable | Array]) -> Variables:
+        """Run the operation on a tuple of inputs and return a tuple of outputs."""
+        if self._applied or (type(inputs) is not tuple and hasattr(inputs, "shape")):
+            raise checks.misapplied(self)
+        variables, arrays, requires_grad, exposed = _unwrap(inputs, self._gives_views)
+        observers = watching()
+        for observer in observers:
+            observer.before_forward(self, variables)
+        outputs = self._compute(arrays, requires_grad)
+        if exposed or self._gives_views or self._is_users:
+            _note_shared_memory(self, variables, outputs)
+        if config.enable_backprop:
+            self._record(variables, outputs)
+        for observer in observers:
+            observer.after_forward(self, variables, outputs)
+        return outputs
 
     # What a subclass defines
 
@@ -154,34 +166,17 @@ class FunctionNode(checks.Notes):
             variables.append(variable_at(node, array))
         return tuple(variables)
 
-    # What the engine does
+    # The steps of apply
 
-    def apply(self, inputs: Iterable[Variable | Array]) -> Variables:
-        """Run the operation on a tuple of inputs and return a tuple of outputs."""
-        if self._applied or (type(inputs) is not tuple and hasattr(inputs, "shape")):
-            raise checks.misapplied(self)
-        variables, arrays, requires_grad, exposed = _unwrap(inputs, self._gives_views)
-        observers = (*config.observers, debugger) if config.debug else config.observers
-        for observer in observers:
-            observer.before_forward(self, variables)
+    def _compute(self, inputs: Arrays, requires_grad: bool) -> Variables:
+        """Call forward, and make a Variable of each array that it returns."""
         try:
             if type(self).check_type_forward is not FunctionNode.check_type_forward:
-                self.check_type_forward(InputTypes(arrays))
-            results = writes.users_forward(self, arrays) if self._is_users else self.forward(arrays)
+                self.check_type_forward(InputTypes(inputs))
+            results = writes.users_forward(self, inputs) if self._is_users else self.forward(inputs)
         except (ValueError, TypeError, IndexError) as error:
-            raise checks.in_context(self, error, arrays) from error.__cause__
+            raise checks.in_context(self, error, inputs) from error.__cause__
         self._applied = True
-        outputs = self._wrap(results, arrays, requires_grad)
-        if exposed or self._gives_views or self._is_users:
-            _note_sharing(self, variables, outputs)
-        if config.enable_backprop:
-            self._record(variables, outputs)
-        for observer in observers:
-            observer.after_forward(self, variables, outputs)
-        return outputs
-
-    def _wrap(self, results: Arrays, inputs: Arrays, requires_grad: bool) -> Variables:
-        """Make a Variable of each array that forward returned."""
         if not isinstance(results, tuple):
             raise checks.not_a_tuple(self, results)
         outputs = []
@@ -217,6 +212,7 @@ class FunctionNode(checks.Notes):
             writes.watch_attributes(self)
 
     def _kept(self, indexes: Sequence[int], variables: Variables) -> dict[int, Array]:
+        """Return the arrays to retain. One that the user could write into is copied."""
         arrays = {}
         for index in indexes:
             x = variables[index]
@@ -227,7 +223,10 @@ class FunctionNode(checks.Notes):
 
 
 def _unwrap(inputs: Iterable[Any], only_views: bool) -> tuple[Variables, Arrays, bool, bool]:
-    """Return the inputs as Variables, their arrays, and whether any varies or is exposed."""
+    """Return the inputs as Variables, their arrays, and two facts about them.
+
+    Those are whether any requires a gradient, and whether any is *exposed*: see writes.py.
+    """
     variables, arrays, requires_grad, exposed = [], [], False, False
     for x in inputs:
         if not isinstance(x, Variable):
@@ -251,7 +250,7 @@ def check_usable(x: Variable, only_views: bool = False, needs_graph: bool = Fals
         writes.take_back(x, needs_graph or config.enable_backprop)
 
 
-def _note_sharing(function: FunctionNode, inputs: Variables, outputs: Variables) -> None:
+def _note_shared_memory(function: FunctionNode, inputs: Variables, outputs: Variables) -> None:
     writes.note_exposure(function, inputs, outputs)
     if function._gives_views:
         aliases.note_views(inputs[0], outputs)

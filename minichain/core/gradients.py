@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from minichain.backend.arrays import Array
 from minichain.backend.memory import claim, memory_id
 from minichain.checks import arguments as checks
@@ -27,10 +29,11 @@ def backward(
             ``grad_var`` can be differentiated in turn.
     """
     seed, record = _seed(self, self._grad_var), enable_double_backprop
-    checks.require_scalar(self)
+    if self._grad_var is None:
+        checks.require_scalar(self)
     gradients = backpropagate([(self.node, seed)], None, record, retain_grad)
     if self.creator is None:
-        return checks.report_no_graph(self)
+        return checks.report_no_graph(self, is_result=not self._is_given)
     self._grad_var = None
     for node, gradient in gradients.items():
         if (x := node.variable()) is not None:
@@ -94,8 +97,14 @@ def grad(
 
 
 def _seed(y: Variable, given: Any) -> Variable:
-    seed = as_variable(checks.starting_gradient(y, given))
-    seed._exposed &= given is not None
+    """Return the gradient that a pass starts from at y: the given one, or else ones."""
+    checks.require_float(y)
+    if given is not None:
+        seed = as_variable(checks.fitting_seed(given, y))
+    else:
+        is_number = type(y._array) is np.ndarray and not y._array.ndim  # for which this is quicker
+        seed = as_variable(np.array(1, y._array.dtype) if is_number else y.xp.ones_like(y._array))
+        seed._exposed = False
     check_usable(y, needs_graph=True)
     return seed
 
@@ -115,9 +124,10 @@ def _hand_over(
             gradient = earlier + gradient
     if recorded:
         own = twin(gradient)
-        if gradient.creator and gradient.creator.origin:
+        if gradient.creator and gradient.creator.origin:  # no Variable of the user's is there yet
             own.node.variable = weakref.ref(own)
     else:
+        # It would pass for a constant, so it is marked. A pass that reaches it then raises.
         own = detached(gradient, requires_grad=True)
         own.node.severed_at, own._on_use = next(clock), None
     if copy and earlier is None:

@@ -1,4 +1,4 @@
-"""Variable, the array that users hold, and VariableNode, its trace in the graph."""
+"""Variable, the array that users hold, and VariableNode, its place in the graph."""
 
 from __future__ import annotations
 
@@ -6,20 +6,17 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from minichain.backend.arrays import Array, Shape, as_array
-from minichain.backend.holder import ArrayHolder
-from minichain.checks.aliases import check_use
+import numpy as np
+
+from minichain.backend.arrays import Array, ArrayHolder, Shape, as_array, get_array_module
+from minichain.backend.device import Device, beside, get_device, get_device_from_array, to_cpu
 from minichain.checks.arguments import require_fit
 from minichain.checks.frames import ignores_values
-from minichain.checks.writes import hand_out
+from minichain.core.aliases import check_use
 from minichain.core.config import config
 from minichain.core.observer import perform, refuse_recording
-
-_CHECKS_OWN = "_exposed", "_before", "_on_use", "_views_leaf"
-
-
-def gone() -> None:
-    """Stand in for a weak reference whose target has been freed."""
+from minichain.core.operators import Operators
+from minichain.core.writes import hand_out
 
 
 class VariableNode:
@@ -38,13 +35,25 @@ class VariableNode:
         self.dtype = variable._array.dtype
         self.requires_grad = variable._requires_grad
         self.name = variable._name
-        #: For a gradient that was computed without recording: when that was.
+        #: For a gradient that was computed without a graph: the serial number of that moment.
         self.severed_at: int | None = None
         # Weak, because x.grad_var can have a graph that leads back to this node.
         self.variable: Callable[[], Variable | None] = weakref.ref(variable)
 
+    def unchain(self) -> None:
+        """Cut the edge between this node and its creator, in both directions."""
+        for observer in config.observers:
+            observer.before_unchain(self)
+        if (function := self.creator) is not None:
+            function.outputs = [gone if ref() is self else ref for ref in function.outputs]
+            self.creator = None
 
-class Variable(ArrayHolder):
+
+def gone() -> None:
+    """Stand in for a weak reference whose target has been freed."""
+
+
+class Variable(ArrayHolder, Operators):
     """An array that remembers how it was computed.
 
     Args:
@@ -59,18 +68,22 @@ class Variable(ArrayHolder):
     array(6.)
     """
 
+    _array: Array = None
+    _name: str | None = None
     _requires_grad = True
     _node: VariableNode | None = None
     _grad_var: Variable | None = None
-    # For checks/writes.py: whether the user may hold the array, and the array before they did.
+    # False for an operation's result.
+    _is_given = False
+    # For writes.py: whether the user may hold the array, and the array before they did.
     _exposed = True
     _before: tuple[Array, str] | None = None
-    # For checks/aliases.py: what to call whenever this Variable is used.
+    # For aliases.py: what to call at each use, and whether the array is a view of a leaf's.
     _on_use: list[Any] | None = None
-    # False for a result. NumPy would have made a number of a 0-d one.
-    _is_given = False
-    # Whether its array is a view of a given Variable's.
     _views_leaf = False
+
+    #: See gradients.py, which defines it, since it needs the rest of the engine.
+    backward: Callable[..., None]
 
     def __init__(
         self,
@@ -83,45 +96,10 @@ class Variable(ArrayHolder):
         self._array = None if data is None else as_array(data)
         self._requires_grad = requires_grad
         self._name, self._is_given = name, True
-        if config.recorder is not None:
-            config.recorder.made(self, data)
+        for observer in config.observers:
+            observer.after_wrap(self, data)
         if grad is not None:
             self.grad = grad
-
-    # The value
-
-    @property
-    def array(self) -> Array:
-        """The value. Assigning a new one leaves existing graphs as they were."""
-        if config.recorder is not None and ignores_values():
-            return self._array
-        if self._looked_at() is None or not config.check_writes:
-            return self._array
-        return hand_out(self)
-
-    @array.setter
-    def array(self, array: Array) -> None:
-        if config.recorder is not None:
-            config.recorder.assigned(self)
-        old, new = self._array, None if array is None else as_array(array)
-        if new is not old:
-            self._before, self._on_use, self._views_leaf = None, None, False
-        self._array, self._exposed = new, True
-        if old is None or new is None or (old.shape, old.dtype) != (new.shape, new.dtype):
-            # Gradients from existing graphs would no longer fit.
-            if self._node is not None:
-                self._node.variable = gone
-            self._node = self._grad_var = None
-
-    data = array
-
-    def _looked_at(self) -> Array:
-        """Return the array to library code that only reads it, such as ``print``."""
-        if config.recorder is not None:
-            config.recorder.read(self)
-        if self._on_use:
-            check_use(self)
-        return self._array
 
     # The graph
 
@@ -176,12 +154,151 @@ class Variable(ArrayHolder):
         """Drop the gradient, so that the next backward pass starts afresh."""
         perform(setattr, self, "_grad_var", None)
 
+    def zerograd(self) -> None:
+        """Set the gradient to zeros."""
+        with beside(self._array):
+            self.grad = None if self._array is None else self.xp.zeros_like(self._array)
+
+    # The value
+
+    @property
+    def array(self) -> Array:
+        """The value. Assigning a new one leaves existing graphs as they were."""
+        if config.observers and ignores_values():
+            return self._array
+        if self._values() is None or not config.check_writes:
+            return self._array
+        return hand_out(self)
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        for observer in config.observers:
+            observer.before_assign(self)
+        old, new = self._array, None if array is None else as_array(array)
+        if new is not old:
+            self._before, self._on_use, self._views_leaf = None, None, False
+        self._array, self._exposed = new, True
+        if old is None or new is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+            # Gradients from existing graphs would no longer fit.
+            if self._node is not None:
+                self._node.variable = gone
+            self._node = self._grad_var = None
+
+    data = array
+
+    def _values(self) -> Array:
+        """Return the array to library code that only reads it, such as ``print``."""
+        for observer in config.observers:
+            observer.before_read(self)
+        if self._on_use:
+            check_use(self)
+        return self._array
+
+    # Cutting the graph
+
+    def unchain(self) -> None:
+        """Forget the creator: this Variable becomes a leaf."""
+        self.node.unchain()
+        self.node.severed_at = None  # a gradient without a graph is now a constant on purpose
+
+    def unchain_backward(self) -> None:
+        """Cut up the whole graph behind this Variable, as truncated BPTT needs."""
+        refuse_recording("calls unchain_backward")
+        nodes = [self.node]
+        while nodes:
+            node = nodes.pop()
+            if node.creator is not None:
+                node.creator._unfold()
+            if function := node.creator:
+                for output in [ref() for ref in function.outputs]:
+                    if output is not None:
+                        output.unchain()
+                nodes += function.inputs
+                function.inputs = ()
+
+    # Describing, moving and printing. None of this concerns derivatives.
+
+    @property
+    def shape(self) -> Shape:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._array.size
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def item(self) -> Any:
+        """Return the only element as a Python number, which has no graph."""
+        return self._values().item()
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._name = name
+        if self._node is not None:
+            self._node.name = name
+
+    @property
+    def xp(self) -> Any:
+        """The module that computes on the array: ``numpy`` or ``cupy``."""
+        return get_array_module(self._array)
+
+    @property
+    def device(self) -> Device:
+        return get_device_from_array(self._array)
+
+    def to_device(self, device: Device | int | str) -> None:
+        """Move the array and its gradient in place. A graph does not come along."""
+        device = get_device(device)
+        if self._array is not None and device != self.device:
+            grad, array = self.grad, device.send(self._array)
+            self.array = None
+            self.array = array
+            self.grad = None if grad is None else device.send(grad)
+
+    def to_cpu(self) -> None:
+        """Move to the CPU in place."""
+        self.to_device(-1)
+
+    def to_gpu(self, device: Device | int | str | None = None) -> None:
+        """Move to a GPU in place: the first one, unless ``device`` names another."""
+        self.to_device(0 if device is None else device)
+
+    def __repr__(self) -> str:
+        return self._format(", ")
+
+    def __str__(self) -> str:
+        return self._format(" ")
+
+    def _format(self, separator: str) -> str:
+        prefix = f"variable {self._name}(" if self._name else "variable("
+        if self._array is None:
+            return f"{prefix}None)"
+        if separator != " " and self.size == 0 and self.shape != (0,):
+            return f"{prefix}[], shape={self.shape})"
+        array = to_cpu(self._values())
+        return f"{prefix}{np.array2string(array, separator=separator, prefix=prefix)})"
+
     def __getstate__(self) -> dict[str, Any]:
         # A pickle, or a copy of a leaf, is a new leaf.
         # On a GPU, __deepcopy__ keeps the array on its own card, and copy() would not.
         grad_var = None if self.grad_var is None else Variable(self.grad.__deepcopy__({}))
         state = {**vars(self), "_array": self.array, "_node": None, "_grad_var": grad_var}
-        return {k: v for k, v in state.items() if k not in _CHECKS_OWN}
+        left_out = "_exposed", "_before", "_on_use", "_views_leaf"
+        return {name: value for name, value in state.items() if name not in left_out}
 
 
 def as_variable(value: Variable | Array) -> Variable:
@@ -196,8 +313,8 @@ def detached(x: Variable, requires_grad: bool = False) -> Variable:
     leaf = object.__new__(Variable)
     leaf._array, leaf._requires_grad, leaf._exposed = x._array, requires_grad, x._exposed
     leaf._on_use = x._on_use
-    if config.recorder is not None:
-        config.recorder.made(leaf, x)
+    for observer in config.observers:
+        observer.after_wrap(leaf, x)
     return leaf
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minichain.backend.arrays import peek
 from minichain.core.config import config, using_config
 from minichain.core.variable import Variable
 from minichain.curvature import weighing
@@ -157,7 +158,7 @@ class Pairs:
         arrays = []
         for x in self._params if distance else ():
             step = x.xp.asarray(self._rng.random(x.shape, np.float32) * 2 - 1) * distance
-            array = x._array + step * x.xp.where(x._array.any(), x._array, 1)
+            array = peek(x) + step * x.xp.where(peek(x).any(), peek(x), 1)
             arrays.append(x.xp.asarray(array, x.dtype))
         return lending(self._params, arrays) if distance else nullcontext()
 

@@ -13,9 +13,9 @@ from minichain.core.config import config, no_backprop_mode
 from minichain.core.variable import as_variable
 from minichain.curvature.graphs import Graphs
 from minichain.curvature.term import Factor, Parts, through
+from minichain.programs.runner import Runner, apply_steps, runner
+from minichain.tracing.recorder import Recorder
 from minichain.transforms.batching.vmap import PureVmap
-from minichain.transforms.recorder import Recorder
-from minichain.transforms.runner import Runner, apply_steps, runner
 
 # A block may make the largest array this long, which still fits a processor's cache.
 _ELEMENTS = 2**16

@@ -10,8 +10,9 @@ from minichain.curvature.batches import Batch
 from minichain.curvature.term import Parts, TermBuilder, arrays_of
 from minichain.curvature.weighing import Factors
 from minichain.functions.denominators import Means
-from minichain.functions.repeating import keeping_grads
+from minichain.tracing.repeating import keeping_grads
 from minichain.transforms.jit import Jit
+from minichain.transforms.jit.cache import Entry
 
 
 def product(
@@ -47,8 +48,8 @@ class CompiledProduct(Jit):
     def _perform(self, compiled: Any, effects: Any) -> None:
         """A repeated pass leaves no trace."""
 
-    def _may_record(self, is_known: bool, changed: str) -> bool:
-        return not is_known or super()._may_record(is_known, changed)  # each batch comes again
+    def _may_record(self, entry: Entry) -> bool:
+        return not entry.is_known or super()._may_record(entry)  # each batch comes again
 
     def _warn(self, message: str, file: str, line: int) -> None:
         pass

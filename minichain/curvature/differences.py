@@ -13,7 +13,7 @@ from minichain.curvature.graphs import Graphs
 from minichain.curvature.layout import Layout
 from minichain.curvature.term import arrays_of, through
 from minichain.curvature.turns import exclusive, lending
-from minichain.functions.repeating import interruptible
+from minichain.tracing.repeating import interruptible
 
 
 @interruptible

@@ -12,7 +12,7 @@ from minichain.curvature.graphs import Graphs
 from minichain.curvature.kfac import KFAC
 from minichain.curvature.kronecker import Eigen, Kronecker, diagonalized
 from minichain.curvature.progress import Progress
-from minichain.functions.repeating import interruptible
+from minichain.tracing.repeating import interruptible
 
 
 class EKFAC(KFAC):

@@ -9,7 +9,7 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.arrays import Array, get_array_module
-from minichain.core.config import config
+from minichain.core.observer import tracers
 from minichain.core.variable import Variable, detached
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.layout import Params
@@ -49,7 +49,7 @@ def _term(
         weights = on_arrays(_weights, tuple(means.factors), *totals, *counts)
     else:
         weights = losses.xp.full(len(losses), 1 / len(losses) if is_mean else 1, losses.dtype)
-    if config.recorder is None:
+    if not tracers():
         if not math.isfinite(number(loss)):
             return Term(loss, gradient, [], [])  # ``Graphs`` says what is wrong
         separable.require(batch, loss, losses, weights, means, counts, values)

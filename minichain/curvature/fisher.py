@@ -7,7 +7,7 @@ from typing import Any
 
 from minichain import functions as F
 from minichain.backend.device import to_cpu
-from minichain.core.config import config
+from minichain.core.observer import tracers
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.draws import Draws
@@ -33,7 +33,7 @@ def _term(
         return Term(model.loss, gradient, [], [])  # ``Graphs`` says what is wrong
     # A batch whose loss is a constant adds nothing, whatever the distribution.
     slopes = (g for g in arrays_of(model.slopes) if g is not None)
-    if config.recorder is None and model.is_linear and any(to_cpu(g.any()) for g in slopes):
+    if not tracers() and model.is_linear and any(to_cpu(g.any()) for g in slopes):
         raise ValueError(LINEAR.format("Fisher has no distribution to draw targets from"))
     require_convex(root := root_of(model), "Fisher")
     rows, columns = root.rows, list(draws.columns(root, batch))

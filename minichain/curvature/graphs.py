@@ -24,8 +24,8 @@ from minichain.curvature.snapshot import Snapshot
 from minichain.curvature.term import Factor, Term, arrays_of
 from minichain.curvature.weighing import Factors, Tally
 from minichain.functions.denominators import Means
-from minichain.functions.repeating import interruptible
 from minichain.tracing.fingerprint import may_draw
+from minichain.tracing.repeating import interruptible
 
 #: For each rank, the tallies of its batches.
 Shards: TypeAlias = Sequence[list[Tally]]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from minichain import functions as F
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.backend.device import get_device_from_array
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable, as_variable
@@ -22,8 +22,8 @@ from minichain.curvature.model_pass import as_outputs, call_model
 from minichain.curvature.products import Products
 from minichain.curvature.ranks import ranks_of, served
 from minichain.curvature.term import Factor, Term, linearized
-from minichain.functions.repeating import interruptible
 from minichain.link import Link
+from minichain.tracing.repeating import interruptible
 
 
 def _term(
@@ -35,7 +35,7 @@ def _term(
     y = F.concat([F.reshape(F.cast(y, dtype), (y.size,)) for y in outputs], 0)
     gradient, jacobian = linearized([y], params, [None], replay)
     # There is no loss. This number only shows whether a later pass has the same outputs.
-    mark = as_variable(y.xp.asarray(abs(y._array).clip(0, 1e20).sum()))
+    mark = as_variable(y.xp.asarray(abs(peek(y)).clip(0, 1e20).sum()))
     return Term(mark, gradient, [jacobian, Factor([y], params, replay)], [y])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from minichain.backend.arrays import peek
 from minichain.backend.memory import memory_id
 from minichain.checks.held import held_memory
 from minichain.core.backprop import reachable
@@ -51,5 +52,5 @@ class Keeper:
     def _size(self, functions: list[FunctionNode]) -> int:
         blocks = held_memory(functions)
         for x in self.parameters.values():  # which all batches share
-            blocks.pop(memory_id(x._array), None)
+            blocks.pop(memory_id(peek(x)), None)
         return sum(blocks.values()) + _BYTES_PER_FUNCTION * len(functions)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe, get_array_module
+from minichain.backend.arrays import Array, describe, get_array_module, peek
 from minichain.core.variable import Variable
 from minichain.link import Link
 
@@ -64,7 +64,7 @@ class Layout:
 
     def point(self) -> Array:
         """Return the Variables' values as a new vector."""
-        return self.join([x._array for x in self.variables])
+        return self.join([peek(x) for x in self.variables])
 
     def checked(self, v: Any, name: str, columns: bool = False) -> Array:
         """Return a user's vector as an array of floats. With ``columns``, a matrix will do."""
@@ -105,7 +105,7 @@ def _distinct_variables(params: Params) -> list[tuple[str, Variable]]:
             raise TypeError(
                 f"params must be a Link or a sequence of Variables, but holds a {type(x).__name__}"
             )
-        if x._array is None:
+        if peek(x) is None:
             raise ValueError(
                 f"{name} is uninitialized: it has no array yet. Run the model forward once first."
             )

@@ -13,7 +13,7 @@ from minichain.curvature.layout import Layout
 from minichain.curvature.term import Term, TermBuilder
 from minichain.curvature.weighing import Factors
 from minichain.functions.denominators import Means
-from minichain.functions.repeating import Switches, keeping_grads
+from minichain.tracing.repeating import Switches, keeping_grads
 
 MEMORY_BUDGET = 2**30
 

@@ -11,8 +11,9 @@ import numpy as np
 from minichain.backend import random
 from minichain.backend.arrays import Array
 from minichain.backend.device import to_cpu
-from minichain.checks.writes import to_keep
+from minichain.core.access import holding
 from minichain.core.variable import Variable
+from minichain.core.writes import to_keep
 from minichain.curvature.batches import Data
 from minichain.curvature.blocks import Blocks
 from minichain.curvature.errors import NonFiniteLoss, require_room
@@ -24,7 +25,7 @@ from minichain.curvature.ranks import ranks_of, served
 from minichain.curvature.same_data import SameData, another_function
 from minichain.curvature.snapshot import Snapshot
 from minichain.curvature.turns import exclusive
-from minichain.functions.repeating import holding, interruptible
+from minichain.tracing.repeating import interruptible
 
 T = TypeVar("T")
 

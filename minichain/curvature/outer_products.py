@@ -5,7 +5,7 @@ from minichain.curvature.example_gradients import ExampleGradients
 from minichain.curvature.operator import CurvatureOperator
 from minichain.curvature.progress import Progress
 from minichain.curvature.uses import InPlainSight
-from minichain.functions.repeating import interruptible
+from minichain.tracing.repeating import interruptible
 
 
 class OuterProducts(CurvatureOperator):

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from minichain.backend.arrays import peek
 from minichain.backend.device import to_cpu
 from minichain.core.variable import Variable
 from minichain.curvature.layout import Layout
@@ -56,7 +57,7 @@ def _samples(x: Variable) -> np.ndarray:
     if not x.size:
         return np.zeros(_SAMPLES)
     places = np.arange(_SAMPLES) * 1_000_003 % x.size  # a prime, to reach all rows and columns
-    return to_cpu(x._array.ravel()[x.xp.asarray(places)]).astype(np.float64)
+    return to_cpu(peek(x).ravel()[x.xp.asarray(places)]).astype(np.float64)
 
 
 def _matches(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

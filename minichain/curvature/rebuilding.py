@@ -19,9 +19,9 @@ from minichain.curvature.progress import Progress
 from minichain.curvature.term import Parts, Term, through
 from minichain.curvature.weighing import Factors, for_batch
 from minichain.functions.denominators import Means
-from minichain.functions.repeating import interruptible
+from minichain.tracing.repeating import interruptible
 from minichain.tracing.signature import Signature
-from minichain.transforms.jit import MAX_SIGNATURES
+from minichain.transforms.jit.cache import MAX_SIGNATURES
 
 
 class FirstPass:

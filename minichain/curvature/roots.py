@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import ndtri
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.backend.device import to_cpu
 from minichain.backend.reduce import total
 from minichain.core.backprop import backpropagate, reachable
@@ -199,7 +199,7 @@ def _softmaxes(loss: Variable, examples: int) -> list[Softmax]:
         f for f in reachable([loss.node])[0] if type(f) in (SoftmaxCrossEntropy, LogSoftmax)
     ]
     nodes: list[Any] = [f.outputs[0]() for f in functions]
-    seed = as_variable(loss.xp.ones_like(loss._array))
+    seed = as_variable(loss.xp.ones_like(peek(loss)))
     gradients = backpropagate([(loss.node, seed)], {n for n in nodes if n}, record=False)
     found = []
     for function, g in zip(functions, arrays_of([*map(gradients.get, nodes)]), strict=True):

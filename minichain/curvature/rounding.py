@@ -11,13 +11,15 @@ import numpy as np
 from scipy.linalg import norm
 
 from minichain.backend import random
+from minichain.backend.arrays import peek
 from minichain.backend.device import to_cpu
+from minichain.core.access import undoing
 from minichain.core.config import config, using_config
 from minichain.curvature.graphs import Graphs
 from minichain.curvature.layout import Layout
 from minichain.curvature.term import through
 from minichain.curvature.turns import lending
-from minichain.functions.repeating import interruptible, undoing
+from minichain.tracing.repeating import interruptible
 
 Times: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -61,7 +63,7 @@ def rebuilt(graphs: Graphs, vs: np.ndarray, dtype: type | None) -> np.ndarray | 
     # The noise can be kept as it was only if all of it was drawn in float32.
     is_mixed = graphs.noise.keys and any(x.dtype == np.float64 for x in parameters)
     if not is_mixed:
-        arrays = [x._array.astype(dtype or x.dtype) for x in parameters]
+        arrays = [peek(x).astype(dtype or x.dtype) for x in parameters]
         # A loss may refuse float64 in any way, and then the other measure will do.
         with suppress(Exception), lending(parameters, arrays):
             total = _products(graphs, vs, dtype)

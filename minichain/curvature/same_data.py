@@ -6,6 +6,7 @@ from typing import Any
 from minichain.backend.arrays import Array, get_array_module, on_gpu
 from minichain.backend.memory import bytes_of, digest
 from minichain.backend.tree import flatten
+from minichain.core.access import is_given
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch, Data
 from minichain.curvature.errors import StaleError
@@ -63,7 +64,7 @@ class SameData:
             if isinstance(x, Variable)
             and not isinstance(x, Parameter)
             and id(x) not in self._params
-            if x._is_given or place.name.rpartition(".")[2] in named
+            if is_given(x) or place.name.rpartition(".")[2] in named
         ]
 
 

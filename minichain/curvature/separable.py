@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minichain.backend import random
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, peek
 from minichain.backend.device import to_cpu
 from minichain.core.variable import Variable
 from minichain.curvature.batches import Batch
@@ -110,4 +110,4 @@ def adds_up(counts: Array, total: Any) -> Any:
 
 
 def _numbers(value: Any) -> np.ndarray:
-    return to_cpu(value._array if isinstance(value, Variable) else value).astype(float).ravel()
+    return to_cpu(peek(value) if isinstance(value, Variable) else value).astype(float).ravel()

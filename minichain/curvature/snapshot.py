@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from minichain.backend.arrays import Array, on_gpu
+from minichain.backend.arrays import Array, on_gpu, peek
 from minichain.backend.memory import bytes_of, same_bytes
-from minichain.checks.writes import to_keep
 from minichain.core.function_node import check_usable
 from minichain.core.variable import Variable
+from minichain.core.writes import to_keep
 from minichain.curvature.errors import StaleError
 
 
@@ -27,7 +27,7 @@ class Snapshot:
         """
         changed = None
         for x, then in zip(self.variables, self._arrays, strict=True):
-            if (now := x._array) is then:
+            if (now := peek(x)) is then:
                 continue
             if not wait and on_gpu(now) and on_gpu(then) and now.nbytes == then.nbytes:
                 differs = (bytes_of(now) != bytes_of(then)).any()

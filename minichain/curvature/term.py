@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
+from minichain.core.access import values_of
 from minichain.core.backprop import backpropagate
 from minichain.core.variable import Variable, as_variable, detached
 from minichain.curvature.batches import Batch
@@ -68,7 +69,7 @@ def through(factors: Sequence[Factor], parts: Parts) -> Parts:
 
 
 def arrays_of(variables: Parts) -> list[Array]:
-    return [None if x is None else x._looked_at() for x in variables]
+    return [None if x is None else values_of(x) for x in variables]
 
 
 def gradient_of(outputs: Parts, inputs: Sequence[Variable], seeds: Parts, record: bool) -> Parts:
@@ -86,7 +87,7 @@ def linearized(
     J^T u is linear in u, so a backward pass through it gives J v, whatever u is.
     """
     us = [
-        Variable(y.xp.zeros_like(y._array)) if seed is None else detached(seed, True)
+        Variable(y.xp.zeros_like(peek(y))) if seed is None else detached(seed, True)
         for y, seed in zip(outputs, seeds, strict=True)
     ]
     gradient = gradient_of(outputs, inputs, us, record=True)
@@ -105,4 +106,4 @@ def loss_gradient(loss: Any, inputs: Sequence[Variable], record: bool = True) ->
             f"loss_fn must return a float scalar, but returned {loss.dtype} of shape "
             f"{loss.shape}. Reduce it with F.mean or F.sum."
         )
-    return gradient_of([loss], inputs, [as_variable(loss.xp.ones_like(loss._array))], record)
+    return gradient_of([loss], inputs, [as_variable(loss.xp.ones_like(peek(loss)))], record)

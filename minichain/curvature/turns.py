@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from minichain.backend.arrays import Array
+from minichain.core.access import undoing
 from minichain.core.variable import Variable
-from minichain.functions.repeating import undoing
 
 #: For each Variable in use, by id: the thread, and a token for the block that claimed it.
 _claims: dict[int, tuple[int, object]] = {}

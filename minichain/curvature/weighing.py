@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from minichain.backend.arrays import peek
 from minichain.backend.device import to_cpu
 from minichain.core.variable import Variable
-from minichain.functions.constants import is_variable
 from minichain.functions.denominators import Means
+from minichain.tracing.stand_ins import is_variable
 
 #: N / C for each of a loss's counted means, in order. None, or no entry, leaves one as it is.
 Factors: TypeAlias = tuple[float | None, ...]
@@ -71,5 +72,5 @@ def for_batch(factors: Factors, size: int) -> Factors:
 
 
 def number(value: object) -> float:
-    array = value._array if isinstance(value, Variable) else value
+    array = peek(value) if isinstance(value, Variable) else value
     return float(np.sum(to_cpu(array), dtype=np.float64))

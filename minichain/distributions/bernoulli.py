@@ -8,10 +8,11 @@ from minichain.core.function_node import Variables
 from minichain.core.variable import Variable
 from minichain.distributions.distribution import Distribution, broadcast, register_kl
 from minichain.functions.array.cast import widen
-from minichain.functions.constants import as_constant, checks_values, is_variable, on_arrays
+from minichain.functions.constants import as_constant, checks_values, on_arrays
 from minichain.functions.math.exact_zero import ZeroWins
 from minichain.functions.noise.draws import standard_uniform
 from minichain.functions.operands import Operand, constant, floats
+from minichain.tracing.stand_ins import is_variable
 
 
 class Bernoulli(Distribution):

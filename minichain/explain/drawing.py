@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from minichain.backend.arrays import peek
 from minichain.checks.forward import uninitialized
 from minichain.core.backprop import reachable
 from minichain.core.variable import Variable
@@ -14,8 +15,8 @@ from minichain.explain.dot import to_dot
 from minichain.explain.programs import program_diagram
 from minichain.explain.svg import to_svg
 from minichain.explain.text import pass_name, table
+from minichain.programs.program import Listing
 from minichain.transforms.jit import Jit
-from minichain.transforms.program import Listing
 
 
 class Drawing:
@@ -106,7 +107,7 @@ def draw(*variables: Any, max_operations: int = 100) -> Drawing:
         return Drawing(program_diagram(listing.program, max_operations))
     require_variables("draw", variables)
 
-    roots = {x.node: x._array for x in variables}
+    roots = {x.node: peek(x) for x in variables}
     shown = dict(list(roots.items())[: max(max_operations, WIDEST)])
     builder = Builder()
     builder.add_graph(shown, max_operations)
@@ -129,5 +130,5 @@ def require_variables(caller: str, variables: Sequence[Variable]) -> None:
                 f"{caller} takes Variables, as in {caller}(y, x.grad_var) or {caller}(*ys), "
                 f"not {type(x).__name__}"
             )
-        if x._array is None:
+        if peek(x) is None:
             raise uninitialized(x)

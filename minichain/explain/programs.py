@@ -6,7 +6,7 @@ from minichain.backend.arrays import describe
 from minichain.explain.builder import WIDEST
 from minichain.explain.diagram import Box, Diagram, Edge
 from minichain.explain.text import printable, small_value
-from minichain.transforms.program import Program, source_of
+from minichain.programs.program import Program
 
 
 def program_diagram(program: Program, limit: int) -> Diagram:
@@ -36,7 +36,7 @@ def program_diagram(program: Program, limit: int) -> Diagram:
         operation = new_box("operation", step.order, printable(step.function.label))
         diagram.edges += [Edge(source, operation) for source in sources]
         diagram.edges += [Edge(operation, box_of(s, step.order)) for s in step.writes[:WIDEST]]
-        if source := source_of(step.function):
+        if source := step.function._generated_source:
             operation.details.append(f"one kernel of {len(source.splitlines()) - 1} lines")
         if max(len(step.reads), len(step.writes)) > WIDEST:
             operation.details.append(f"{len(step.reads):,} inputs, {len(step.writes):,} outputs")

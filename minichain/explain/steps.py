@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.checks.frames import running_line
 from minichain.core.backprop import reachable
 from minichain.core.config import config
@@ -124,14 +124,14 @@ class Recorder(Observer):
         if merging:
             origin = Origin("an earlier gradient", -1, "", self.steps[-1].order)
         for x in inputs[:WIDEST]:
-            self._recall(x.node, x._array)
+            self._recall(x.node, peek(x))
             if isinstance(x, Parameter) and x.node not in self.builder.paths:
                 self._find_paths()
         box, sources, targets = self.builder.add_operation(
-            function, origin, *([(x.node, x._array) for x in xs] for xs in (inputs, outputs))
+            function, origin, *([(x.node, peek(x)) for x in xs] for xs in (inputs, outputs))
         )
         given, made = (
-            [Entry(b, any_value(x._array), b) for b, x in zip(boxes, xs, strict=False)]
+            [Entry(b, any_value(peek(x)), b) for b, x in zip(boxes, xs, strict=False)]
             for boxes, xs in ((sources, inputs), (targets, outputs))
         )
         step = Step("forward", box.order, box, given, made, [_source(function)])
@@ -189,9 +189,9 @@ class Recorder(Observer):
             return
         current = self._passes[-1]
         self._recall(node, None)
-        self._recall(addend.node, addend._array)
+        self._recall(addend.node, peek(addend))
         is_new = addend.node not in self.builder.values
-        box = self.builder.add_value(addend.node, addend._array, current.order)
+        box = self.builder.add_value(addend.node, peek(addend), current.order)
         current.seeds += [box] * (is_new and current.seeding)
         current.roots += [node] * current.seeding
         made = self._gradient(node, total)
@@ -254,7 +254,7 @@ class Recorder(Observer):
 
     def _gradient(self, node: VariableNode, gradient: Variable, prefix: str = "grad ") -> Entry:
         subject, shown = self._box(node), self.builder.values.get(gradient.node)
-        return Entry(subject, any_value(gradient._array), shown, prefix)
+        return Entry(subject, any_value(peek(gradient)), shown, prefix)
 
     def _complete(self, gradients: dict[VariableNode, Variable]) -> list[Entry]:
         """Describe gradients that nothing more will be added to, and label their boxes."""

@@ -8,29 +8,21 @@ never take ``.array``. They call :func:`on_arrays`, which then becomes a step of
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, peek
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode
+from minichain.core.observer import tracers
 from minichain.core.variable import Variable, as_variable, detached
+from minichain.tracing.stand_ins import ArrayArgument as ArrayArgument  # pickles name it here
+from minichain.tracing.stand_ins import TracedArray
 
-
-class TracedArray(Variable):
-    """A constant that takes the place of a plain array, so that its uses can be recorded.
-
-    It follows the dtype rule of a plain array. ``traced_numpy.py`` gives it NumPy's methods.
-    """
-
-    stands_for_array = True
-
-    def __init__(self, array: Array) -> None:
-        super().__init__(array, requires_grad=False)
-
-
-class ArrayArgument(TracedArray):
-    """An array that was passed to a jit function, or what NumPy computed from one."""
+# The functions that :func:`checks_values` and :func:`updates_statistics` have marked.
+_MAY_RAISE: WeakSet[Any] = WeakSet()
+UPDATES_STATISTICS: WeakSet[Any] = WeakSet()
 
 
 class ArrayCall(FunctionNode, kind="other"):
@@ -39,7 +31,7 @@ class ArrayCall(FunctionNode, kind="other"):
     def __init__(self, function: Any, others: tuple[Any, ...], options: dict[str, Any]) -> None:
         #: ``others`` has the position and the value of each argument that is not an array.
         self.function, self.others, self.options = function, others, options
-        self._checks_values = getattr(function, "checks_values", False)
+        self._checks_values = function in _MAY_RAISE
 
     @property
     def label(self) -> str:
@@ -66,19 +58,19 @@ def on_arrays(function: Callable[..., Any], *arguments: Any, **options: Any) -> 
 
     It may return an array or a tuple of them, whose shapes must not depend on the values,
     or only check the values and return None. For vmap's sake it works element by element,
-    or along an argument named ``axes``, or has a rule in ``transforms/batching/constants.py``.
+    or along an argument named ``axes``, or has a rule in ``transforms/batching/array_calls.py``.
     """
-    recorder = config.recorder
-    if recorder is None or not any(map(recorder.varies, arguments)):
-        arrays = [x._array if isinstance(x, Variable) else x for x in arguments]
+    listeners = tracers() if config.observers else ()
+    if not listeners or not any(t.varies(x) for t in listeners for x in arguments):
+        arrays = [peek(x) if isinstance(x, Variable) else x for x in arguments]
         return function(*arrays, **options)
     inputs = tuple(as_variable(x) for x in arguments if _is_data(x))
     others = tuple((i, x) for i, x in enumerate(arguments) if not _is_data(x))
     node = (ElementwiseCall if is_elementwise(function) else ArrayCall)(function, others, options)
-    for listener in recorder.chain:
+    for listener in listeners:
         listener.before_forward(node, inputs)
-    outputs = tuple(map(TracedArray, node.forward(tuple(x._array for x in inputs))))
-    for listener in recorder.chain:
+    outputs = tuple(map(TracedArray, node.forward(tuple(peek(x) for x in inputs))))
+    for listener in listeners:
         listener.after_forward(node, inputs, outputs)
     return outputs[0] if len(outputs) == 1 else outputs or None
 
@@ -91,20 +83,14 @@ def plain(function: Callable[..., Any], *arguments: Any, **options: Any) -> Arra
 
 def checks_values(function: Any) -> Any:
     """Mark a function for :func:`on_arrays` that may raise. A program never skips it."""
-    function.checks_values = True
+    _MAY_RAISE.add(function)
     return function
 
 
 def updates_statistics(action: Any) -> Any:
     """Mark an action for ``perform`` that averages over a batch. vmap refuses it."""
-    action.updates_statistics = True
+    UPDATES_STATISTICS.add(action)
     return action
-
-
-def fetch(source: Callable[..., Array], *arguments: Any) -> Array:
-    """Return ``source(*arguments)``. A compiled function calls the source anew each time."""
-    recorder = config.recorder
-    return source(*arguments) if recorder is None else recorder.fetch(source, *arguments)
 
 
 def possibly(condition: Array) -> bool:
@@ -114,28 +100,9 @@ def possibly(condition: Array) -> bool:
     return bool(np.count_nonzero(condition))
 
 
-def is_variable(value: object) -> bool:
-    """Whether this is a Variable in its own right, and not in the place of an array."""
-    return isinstance(value, Variable) and not value.stands_for_array
-
-
 def as_constant(value: Array) -> Variable:
     """Wrap a result of :func:`on_arrays`."""
     return detached(value) if isinstance(value, Variable) else as_variable(value)
-
-
-def as_traced(x: Variable, kind: type[TracedArray] = TracedArray) -> TracedArray:
-    """Let a Variable's value take the place of a plain array."""
-    traced: Any = detached(x)
-    traced.__class__ = kind
-    return traced
-
-
-def private(value: Array) -> Variable:
-    """Wrap an array that no user can write into, so that a graph need not copy it."""
-    constant = as_constant(value)
-    constant._exposed = False
-    return constant
 
 
 def _is_data(value: object) -> bool:

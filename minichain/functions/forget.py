@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from minichain.backend import random
-from minichain.backend.arrays import Array, describe
+from minichain.backend.arrays import Array, describe, peek
 from minichain.backend.memory import digest
-from minichain.checks.writes import to_keep
-from minichain.core.backprop import Seeds, backpropagate, reachable
+from minichain.core.access import holding, is_given, node_if_any
+from minichain.core.backprop import pull_back, reachable
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables, clock
-from minichain.core.observer import Observer
+from minichain.core.observer import Observer, tracers
 from minichain.core.variable import Variable, VariableNode, twin
+from minichain.core.writes import to_keep
 from minichain.functions.denominators import means_so_far
 from minichain.functions.math.arithmetic import WithConstant
 from minichain.functions.operands import Operand, operands
-from minichain.functions.repeating import Switches, holding, interruptible, keeping_grads
 from minichain.parameter import Parameter
 from minichain.tracing.fingerprint import may_draw
+from minichain.tracing.function_recorder import FunctionRecorder
+from minichain.tracing.recompute import ForgottenBlock
+from minichain.tracing.repeating import Switches, interruptible, keeping_grads
 
 
 class Constants(Observer):
@@ -34,8 +37,8 @@ class Constants(Observer):
         if isinstance(function, WithConstant):
             self.constants.add(repr(function.value))
         for x in inputs:
-            if x._is_given and not x.requires_grad and x.xp is np and config.check_writes:
-                self.constants.add(digest(x._array))
+            if is_given(x) and not x.requires_grad and x.xp is np and config.check_writes:
+                self.constants.add(digest(peek(x)))
 
 
 class Captures(Observer):
@@ -98,7 +101,7 @@ class Forget(FunctionNode):
         seeds = [
             (y.node, gy) for y, gy in zip(outputs, grad_outputs, strict=True) if gy is not None
         ]
-        return self.pass_back(seeds, indexes, start)
+        return pull_back(seeds, [self.inputs[i] for i in indexes], start)
 
     def run_first(self, inputs: Sequence[Variable]) -> tuple[Any, list[Variable]]:
         """Return the function's result, and the Variables that it captured."""
@@ -123,13 +126,6 @@ class Forget(FunctionNode):
         self._require_same_sources(_sources(outputs, start))
         return outputs, start
 
-    def pass_back(self, seeds: Seeds, indexes: Indexes, start: int) -> Gradients:
-        # The inner pass stops where the new graph starts. Otherwise an input that depends
-        # on another would pass its gradient on here, and again in the outer pass.
-        targets = [self.inputs[i] for i in indexes]
-        gradients = backpropagate(seeds, set(targets), config.enable_backprop, newer_than=start)
-        return [gradients.pop(node, None) for node in targets]  # once, for a repeated input
-
     def _recompute(self, inputs: Variables) -> Variables:
         n_arguments = len(inputs) - len(self.captures)
         with ExitStack() as stack:
@@ -140,9 +136,9 @@ class Forget(FunctionNode):
             captured = self.captures, inputs[n_arguments:], self.states_at_captures
             for capture, then, state in zip(*captured, strict=True):
                 if (x := capture()) is not None:
-                    if x._node is not then._node or x._array is not then._array:
+                    if node_if_any(x) is not then.node or peek(x) is not peek(then):
                         # As it was in the first run, before an optimizer's step.
-                        stack.enter_context(holding([x], [then._array], [then.node]))
+                        stack.enter_context(holding([x], [peek(then)], [then.node]))
                     if state is not None and self.noise.rewinds:
                         skip.waiting[id(x)] = state
             outputs = _as_outputs(self.func(*inputs[:n_arguments]))
@@ -180,7 +176,7 @@ def _agree(y: Variable, first: Array) -> bool:
     if y.xp is not np and not config.debug:
         return True  # looking at the values would stall the GPU
     slack = 100 * np.finfo(y.dtype).eps if y.dtype.kind == "f" else 0
-    return bool(y.xp.allclose(y._array, first, rtol=slack, atol=0, equal_nan=True))
+    return bool(y.xp.allclose(peek(y), first, rtol=slack, atol=0, equal_nan=True))
 
 
 def _as_outputs(result: Any) -> Variables:
@@ -208,10 +204,10 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     inputs = [operands(x)[0] for x in xs]
     if not config.enable_backprop or any(other.sees_everything for other in config.observers):
         return func(*inputs)
-    if config.recorder is not None and config.recorder.records_forward:
-        with config.recorder.forgetting() as fold:
+    if (listeners := tracers()) and isinstance(listeners[-1], FunctionRecorder):
+        with ForgottenBlock(listeners[-1]) as block:
             result = func(*inputs)
-            outputs = fold(_as_outputs(result))
+            outputs = block.folded(_as_outputs(result))
         return outputs if isinstance(result, tuple) else outputs[0]
     node, means = Forget(func), means_so_far()
     result, captured = node.run_first(inputs)

@@ -16,19 +16,15 @@ from minichain.backend.arrays import (
     describe,
     get_array_module,
     on_gpu,
+    peek,
 )
 from minichain.checks.forward import uninitialized
 from minichain.core.config import config
 from minichain.core.function_node import InvalidType, Variables
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.cast import cast
-from minichain.functions.constants import (
-    as_constant,
-    checks_values,
-    is_variable,
-    on_arrays,
-    possibly,
-)
+from minichain.functions.constants import as_constant, checks_values, on_arrays, possibly
+from minichain.tracing.stand_ins import is_variable
 
 Operand: TypeAlias = Variable | Array | float
 
@@ -37,11 +33,11 @@ def operands(*values: Operand) -> Variables:
     """Return the values as Variables of one dtype."""
     dtype = None
     for x in values:
-        if not isinstance(x, Variable) or x._array is None or x.stands_for_array:
+        if not isinstance(x, Variable) or peek(x) is None or x.stands_for_array:
             return _converted(values)
         if dtype is None:
-            dtype = x._array.dtype
-        elif x._array.dtype is not dtype and x._array.dtype != dtype:
+            dtype = peek(x).dtype
+        elif peek(x).dtype is not dtype and peek(x).dtype != dtype:
             return _converted(values)
     return values  # type: ignore[return-value]
 
@@ -55,7 +51,7 @@ def operands_beside(other: Operand, *values: Operand) -> Variables:
 def floats(*values: Operand) -> Variables:
     """Return the values as Variables of one float dtype."""
     variables = operands(*values)
-    if variables[0]._array.dtype.kind == "f":
+    if peek(variables[0]).dtype.kind == "f":
         return variables
     if any(map(is_variable, values)):
         raise InvalidType(
@@ -127,7 +123,7 @@ def _converted(values: tuple[Any, ...], *others: Any) -> Variables:
     dtype: Any = None
     for x in values:
         if is_variable(x):
-            if x._array is None:
+            if peek(x) is None:
                 raise uninitialized(x)
             if dtype is not None and x.dtype != dtype:
                 met = describe(*(x for x in values if is_variable(x)))

@@ -14,15 +14,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minichain import functions as F
+from minichain.backend.arrays import peek
 from minichain.backend.device import to_cpu
-from minichain.checks.aliases import mark_replaced, unmark_latest
+from minichain.core.access import values_of
+from minichain.core.aliases import mark_replaced, unmark_latest
 from minichain.core.config import force_backprop_mode
 from minichain.core.observer import refuse_recording
-from minichain.core.variable import Variable, VariableNode
+from minichain.core.variable import Variable
 from minichain.functions.constants import plain
 from minichain.functions.math.arithmetic import add, div, mul, neg, sub
 from minichain.functions.math.power import power
-from minichain.functions.unchain import unchain, unchain_backward, unchain_node
 from minichain.parameter import Parameter
 
 
@@ -93,7 +94,7 @@ def _as_function(name: str) -> Callable[..., Any]:
 
 def _without_graph(x: Variable, what: str) -> Any:
     """Integers and booleans have no derivative, so they may leave, as indices do."""
-    return _refuse(what) if x._array is None or x.dtype.kind == "f" else to_cpu(x.array)
+    return _refuse(what) if peek(x) is None or x.dtype.kind == "f" else to_cpu(x.array)
 
 
 def _in_place(self: Variable, *args: Any, **kwargs: Any) -> NoReturn:
@@ -105,24 +106,16 @@ def _in_place(self: Variable, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _augmented(name: str, symbol: str) -> Callable[..., Any]:
-    """``a += b`` means ``a = a + b``. ``checks/aliases.py`` notices where that matters."""
+    """``a += b`` means ``a = a + b``. ``core/aliases.py`` notices where that matters."""
     function = BINARY[name]
 
     def method(x: Variable, other: Any) -> Any:
         y = function(x, other)
-        if y.shape == x.shape and (x.shape or x._is_given):
-            mark_replaced(x, symbol, _views_parameter(x))
+        if y.shape == x.shape:
+            mark_replaced(x, symbol, Parameter)
         return y
 
     return method
-
-
-def _views_parameter(x: Any) -> bool:
-    family, node = x._on_use, x._node
-    while family is not None and x.shape and node and node.creator and node.creator._gives_views:
-        node = node.creator.inputs[0]
-    viewed = node and node.variable()
-    return isinstance(x, Parameter) or (isinstance(viewed, Parameter) and viewed._on_use is family)
 
 
 def _copy(x: Variable, memo: dict[Any, Any] | None = None) -> Variable:
@@ -194,8 +187,8 @@ METHODS: dict[str, Any] = {
     "__neg__": neg,
     "__pos__": lambda x: x,
     "__abs__": F.absolute,
-    "__bool__": lambda x: bool(x._looked_at()),
-    "__format__": lambda x, spec: format(x._looked_at(), spec) if spec else str(x),
+    "__bool__": lambda x: bool(values_of(x)),
+    "__format__": lambda x, spec: format(values_of(x), spec) if spec else str(x),
     "__getitem__": F.get_item,
     **dict.fromkeys(["__setitem__", *IN_PLACE.split()], _in_place),
     "__iter__": lambda x: iter(F.separate(x)),
@@ -213,8 +206,6 @@ METHODS: dict[str, Any] = {
     "imag": property(np.imag),
     "reshape": _reshape,
     "transpose": lambda x, *axes: F.transpose(x, _one_or_many(axes) if axes else None),
-    "unchain": unchain,
-    "unchain_backward": unchain_backward,
     "__array_priority__": 200,
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda x, function, types, args, kwargs: _call_numpy(
@@ -225,9 +216,8 @@ METHODS: dict[str, Any] = {
     ),
     "__float__": lambda x: float(_without_graph(x, "Converting to a float")),
     "__index__": lambda x: operator.index(_without_graph(x, "Using a float as an integer")),
-    "__int__": lambda x: int(x._looked_at()),
+    "__int__": lambda x: int(values_of(x)),
 }
 
 for name, method in METHODS.items():
     setattr(Variable, name, method)
-VariableNode.unchain = unchain_node  # type: ignore[attr-defined]

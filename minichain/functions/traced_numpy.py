@@ -12,18 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from minichain.backend.arrays import peek
 from minichain.backend.tree import Structure, flatten, unflatten
-from minichain.checks.writes import is_only_holder
+from minichain.core.access import become
 from minichain.core.variable import Variable
-from minichain.functions.constants import (
-    ArrayArgument,
-    TracedArray,
-    as_constant,
-    is_elementwise,
-    is_variable,
-    on_arrays,
-)
+from minichain.core.writes import is_only_holder
+from minichain.functions.constants import ArrayArgument, as_constant, is_elementwise, on_arrays
 from minichain.functions.operators import IN_PLACE
+from minichain.tracing.stand_ins import TracedArray, is_variable
 
 #: NumPy's functions, by how many of their first arguments are data. The rest are settings.
 FUNCTIONS = {
@@ -120,7 +116,7 @@ def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any
     if _holds(is_variable, args, kwargs):
         return vars(Variable)["__array_function__"](self, function, types, args, kwargs)
     if function in _SHAPE_ONLY:
-        return function(*(x._array if _is_traced(x) else x for x in args), **kwargs)
+        return function(*(peek(x) if _is_traced(x) else x for x in args), **kwargs)
     n_data = len(args) if function in _ALL_DATA else _DATA.get(function)
     if n_data is None or _has_traced_settings(args[n_data:], kwargs) or _is_nonzero(function, args):
         return _read(function, *args, **kwargs)
@@ -174,13 +170,13 @@ def _augmented(name: str) -> Callable[..., Any]:
     def method(self: Any, other: Any) -> Any:
         if not is_only_holder(self):  # the caller's array, or one with views: they must see it
             if is_variable(other):
-                np.add(self._array, other, out=self._array)  # which raises, as in eager mode
+                np.add(peek(self), other, out=peek(self))  # which raises, as in eager mode
             _read(function, self, other)
             return self
         if is_variable(other) or not self.shape:
             return NotImplemented  # so Python computes self + other
         result = as_constant(on_arrays(updated, self, other))
-        self._array, self._node = result._array, result.node
+        become(self, result)
         return self
 
     return method
@@ -194,9 +190,9 @@ def _get_item(self: Any, index: Any) -> Any:
 
 
 def _other_attribute(self: Any, name: str) -> Any:
-    if name.startswith("_") or not hasattr(self._array, name):
+    if name.startswith("_") or not hasattr(peek(self), name):
         raise AttributeError(f"an array under jit has no attribute {name!r}")
-    return getattr(self._array if name in ("itemsize", "nbytes") else self.array, name)
+    return getattr(peek(self) if name in ("itemsize", "nbytes") else self.array, name)
 
 
 MEMBERS: dict[str, Any] = {

@@ -12,13 +12,13 @@ from minichain.backend.arrays import as_array, describe, get_array_module
 from minichain.checks.forward import uninitialized
 from minichain.core.config import force_backprop_mode, using_config
 from minichain.core.variable import Variable
-from minichain.functions.repeating import interruptible
 from minichain.gradient_check.borrowing import call_again, in_float64
 from minichain.gradient_check.comparison import Computation, Mismatch, first_mismatch
 from minichain.gradient_check.diagnosis import diagnose
 from minichain.gradient_check.differences import NondifferentiableError
 from minichain.gradient_check.kinds import check_claims
 from minichain.tracing.fingerprint import may_draw
+from minichain.tracing.repeating import interruptible
 
 
 @interruptible

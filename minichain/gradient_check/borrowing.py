@@ -6,25 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
+from minichain.core.access import holding, store_gradient
+from minichain.core.aliases import undoing_marks
 from minichain.core.config import using_config
 from minichain.core.function_node import FunctionNode, InvalidType, Variables, clock
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable
 from minichain.functions.array.cast import Cast
-from minichain.functions.repeating import holding
 
 
 def call_again(f: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Call f so that it can be called again, even if it uses ``+=`` on an argument."""
-    checks = [(x, x._on_use) for x in arguments if isinstance(x, Variable)]
-    for x, _ in checks:
-        x._on_use = None
-    try:
+    with undoing_marks(x for x in arguments if isinstance(x, Variable)):
         return f(*arguments)
-    finally:
-        for x, before in checks:
-            x._on_use = before
 
 
 class Loan(Observer):
@@ -38,9 +33,9 @@ class Loan(Observer):
 
     def borrow(self, x: Variable) -> None:
         if id(x) not in self.borrowed:
-            self.borrowed[id(x)] = x, x._array
-            self._returns.enter_context(holding([x], [x._array]))
-            x._grad_var = None
+            self.borrowed[id(x)] = x, peek(x)
+            self._returns.enter_context(holding([x], [peek(x)]))
+            store_gradient(x, None)
 
     def convert(self, x: Variable, dtype: Any) -> None:
         """Give a borrowed Variable a copy of its own array, in ``dtype``."""

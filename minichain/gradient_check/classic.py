@@ -10,10 +10,10 @@ from minichain.backend.arrays import Array, describe, get_array_module
 from minichain.core.config import force_backprop_mode, using_config
 from minichain.core.variable import Variable
 from minichain.functions.linalg.symmetric import trial_step
-from minichain.functions.repeating import interruptible
 from minichain.gradient_check.borrowing import Loan, call_again
 from minichain.gradient_check.comparison import gradients_or_zeros
 from minichain.gradient_check.differences import NondifferentiableError
+from minichain.tracing.repeating import interruptible
 
 
 def numerical_grad(

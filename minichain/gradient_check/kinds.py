@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, as_array, describe, get_array_module
+from minichain.backend.arrays import Array, as_array, describe, get_array_module, peek
 from minichain.backend.device import to_cpu
-from minichain.checks.frames import is_ours
 from minichain.core.function_node import FunctionNode, Variables
 from minichain.core.observer import Observer
+from minichain.core.traits import unapplied
 from minichain.core.variable import Variable
 from minichain.gradient_check.comparison import gradients_or_zeros
-from minichain.transforms.program import unapplied
 
 _MEANINGS = {
     "other": "pure: the same inputs give other outputs, or forward changes the node",
@@ -38,8 +37,8 @@ class Claims(Observer):
             is_unchanged = before.keys() == after.keys() and all(
                 before[name] is after[name] for name in before
             )
-            arrays = [x._array for x in inputs]
-            broken = false_claim(fresh, arrays, [y._array for y in outputs])
+            arrays = [peek(x) for x in inputs]
+            broken = false_claim(fresh, arrays, [peek(y) for y in outputs])
             if broken or not is_unchanged:
                 raise AssertionError(
                     f'check_grad: {function.label} says kind="{function._kind}", but for '
@@ -49,7 +48,7 @@ class Claims(Observer):
 
 def check_claims(compute: Callable[[], list[Variable]], leaves: Sequence[Variable]) -> None:
     """Check the user's own nodes in a computation and in its gradient."""
-    with Claims(lambda function: not is_ours(function)):
+    with Claims(lambda function: function._is_users):
         gradients_or_zeros(compute(), leaves, None, False)
 
 
@@ -61,7 +60,7 @@ def false_claim(
     if not _are_close(_forward(node, inputs), outputs):
         return "other"
     floats = [i for i, x in enumerate(inputs) if x.dtype.kind == "f"]
-    addends = floats[getattr(node, "_n_factors", len(floats)) :]
+    addends = floats[node._n_factors or len(floats) :]
     if node._kind == "elementwise":
         holds = _is_elementwise(node, inputs, outputs, rng)
     elif node._kind == "linear":

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from minichain import functions as F
-from minichain.backend.arrays import Array, Shape
+from minichain.backend.arrays import Array, Shape, peek
 from minichain.core.variable import Variable
 from minichain.initializers import as_initializer
 from minichain.link import Link
@@ -146,7 +146,7 @@ def _add_params(link: Any, nobias: bool, initialW: Any, initial_bias: Any) -> No
 
 
 def _initialize_for(link: Link, x: Variable | Array) -> None:
-    if link.W._array is None:
+    if peek(link.W) is None:
         require_axes(link, x, 4)
         link.W.initialize(link._weight_shape(x.shape[1]))
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from minichain import functions as F
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.core.variable import Variable
 from minichain.initializers import as_initializer
 from minichain.link import Link
@@ -43,7 +43,7 @@ class Linear(Link):
 
     def forward(self, x: Variable | Array, n_batch_axes: int = 1) -> Variable:
         """Apply the layer. The axes after the first ``n_batch_axes`` count as one."""
-        if self.W._array is None:
+        if peek(self.W) is None:
             require_axes(self, x, n_batch_axes + 1)
             self.W.initialize((self.out_size, math.prod(x.shape[n_batch_axes:])))
         return F.linear(x, self.W, self.b, n_batch_axes=n_batch_axes)

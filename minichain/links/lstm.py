@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.core.variable import Variable, twin
 from minichain.initializers import as_initializer
 from minichain.links.linear import Linear, in_and_out, require_axes
@@ -75,13 +75,13 @@ class LSTM(Recurrent):
     def _reinitialize(self) -> None:
         self.cleargrads()
         self.reset_state()
-        if self.upward.W._array is not None:
+        if peek(self.upward.W) is not None:
             self._initialize(self.upward.W.shape[1])
 
     def forward(self, x: Variable | Array) -> Variable:
         """Take one step and return the new output."""
         require_axes(self, x, 2)
-        if self.upward.W._array is None:
+        if peek(self.upward.W) is None:
             self._initialize(math.prod(x.shape[1:]))
         c, h = self._get_state()
         batch, gates = len(x), self.upward(x)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import Array, Shape
+from minichain.backend.arrays import Array, Shape, peek
 from minichain.converting import InDtype
 from minichain.core.config import config
-from minichain.core.observer import perform
+from minichain.core.observer import fetch, perform
 from minichain.core.variable import Variable
-from minichain.functions.constants import fetch, updates_statistics
+from minichain.functions.constants import updates_statistics
 from minichain.functions.normalization.batch_normalization import blend, normalize_batch
 from minichain.initializers import as_initializer, generate_array
 from minichain.link import Link
@@ -89,7 +89,7 @@ class BatchNormalization(Link):
         self.avg_mean = generate_array(self._initial_mean, shape, device=self.device)
         self.avg_var = generate_array(self._initial_var, shape, device=self.device)
         for param in self.params():
-            if param._array is None:
+            if peek(param) is None:
                 param.initialize(shape)
 
     def forward(self, x: Variable | Array, *, finetune: bool = False) -> Variable:
@@ -130,7 +130,7 @@ class BatchNormalization(Link):
     def serialize(self, serializer: Any) -> None:
         was_lazy = self.avg_mean is None
         super().serialize(serializer)
-        arrays = self.avg_mean, self.avg_var, *(param._array for _, param in self._own_params())
+        arrays = self.avg_mean, self.avg_var, *(peek(param) for _, param in self._own_params())
         if was_lazy and len({x.shape for x in arrays if x is not None}) > 1:
             raise ValueError("a BatchNormalization's Parameters and averages differ in shape")
         if was_lazy and self.avg_mean is not None:
@@ -165,11 +165,11 @@ class LayerNormalization(Link):
             self.beta = Parameter(as_initializer(initial_beta, 0), size)
 
     def forward(self, x: Variable | Array) -> Variable:
-        if self.gamma._array is None:
+        if peek(self.gamma) is None:
             require_axes(self, x, 2)
             for param in self.gamma, self.beta:
                 param.initialize(x.shape[-1])
         return F.layer_normalization(x, self.gamma, self.beta, self.eps)
 
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
-        return (None,) if self.beta._array is None else self.beta.shape
+        return (None,) if peek(self.beta) is None else self.beta.shape

@@ -5,13 +5,16 @@ from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Self
 
+from minichain.backend.arrays import peek
 from minichain.backend.device import beside, using_device
 from minichain.checks.frames import is_ours
+from minichain.core.access import stored_gradient
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable
 from minichain.link import Link
 from minichain.optimizers.update_rule import Hooks, Hyperparameter, UpdateRule
 from minichain.parameter import Parameter
+from minichain.tracing.fingerprint.declarations import ReadByName
 
 __all__ = ["GradientMethod", "HyperparameterProxy", "Optimizer"]
 
@@ -29,7 +32,7 @@ class HyperparameterProxy:
         setattr(optimizer.hyperparam, self._name, value)
 
 
-class Optimizer(Hooks):
+class Optimizer(Hooks, ReadByName):
     """The base of all optimizers. A subclass defines :meth:`update`.
 
     A hook is called with the optimizer, or with ``(rule, param)`` for each Parameter if
@@ -41,8 +44,6 @@ class Optimizer(Hooks):
         epoch: The number of calls to :meth:`new_epoch`.
     """
 
-    # For the fingerprint: no operation reads an optimizer, so it counts only if the code names it.
-    _is_read_by_name = True
     target: Any = None
     t = 0
     epoch = 0
@@ -81,7 +82,7 @@ class Optimizer(Hooks):
         for hook in self._hooks_at(timing):
             if getattr(hook, "call_for_each_param", False):
                 for param in self.target.params():
-                    with beside(param._array):
+                    with beside(peek(param)):
                         hook(param.update_rule, param)
             else:
                 with using_device(self.target.device):
@@ -174,7 +175,7 @@ class GradientMethod(Optimizer):
             del loss  # or its graph would keep the old weights alive beside the new
         params = self._claim_params()
         for param in params:
-            if param._grad_var is None:
+            if stored_gradient(param) is None:
                 param.zerograd()
         self.call_hooks("pre")
         self.t += 1

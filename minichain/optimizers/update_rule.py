@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe
+from minichain.backend.arrays import Array, describe, peek
 from minichain.backend.device import beside, to_cpu
+from minichain.core.access import stored_gradient, values_of
 from minichain.parameter import Parameter
 from minichain.serializers.protocol import Deserializer
 
@@ -113,13 +114,13 @@ class UpdateRule(Hooks):
         if not self.enabled:
             return
         self.t += 1
-        if param._array is None:
+        if peek(param) is None:
             return
-        with beside(param._array):
+        with beside(peek(param)):
             self._prepare_state(param)
             for hook in self._hooks_at("pre"):
                 hook(self, param)
-            if param._grad_var is not None:
+            if stored_gradient(param) is not None:
                 self.update_core(param)
             for hook in self._hooks_at("post"):
                 hook(self, param)
@@ -135,7 +136,7 @@ class UpdateRule(Hooks):
     def serialize(self, serializer: Any, param: Parameter | None = None) -> None:
         """Save or load ``t`` and the state."""
         self.t = serializer("t", self.t)
-        shaped = param is not None and param._array is not None
+        shaped = param is not None and peek(param) is not None
         current, self.state = self.state, {}
         try:
             # A new state tells the names to look for and, if param has one, the shapes.
@@ -169,9 +170,9 @@ class ElementwiseRule(UpdateRule):
     state_names: tuple[str, ...] = ()
 
     def init_state(self, param: Parameter) -> None:
-        with beside(param._array):
+        with beside(peek(param)):
             for name in self.state_names:
-                self.state[name] = param.xp.zeros_like(param._array, _working_dtype(param))
+                self.state[name] = param.xp.zeros_like(peek(param), _working_dtype(param))
 
     def update_core(self, param: Parameter) -> None:
         for name, state in self.state.items():
@@ -187,7 +188,7 @@ class ElementwiseRule(UpdateRule):
                 dtype = np.float64
                 self.state = {k: state.astype(dtype, copy=False) for k, state in self.state.items()}
         moved = self.step(
-            param._looked_at().astype(dtype, copy=False), param.grad.astype(dtype, copy=False)
+            values_of(param).astype(dtype, copy=False), param.grad.astype(dtype, copy=False)
         )
         param.array = moved.astype(param.dtype, copy=False)
 

@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from types import MethodType
 from typing import Any
 
-from minichain.backend.arrays import describe
+from minichain.backend.arrays import describe, peek
 from minichain.backend.memory import memory_id
 from minichain.backend.tree import unflatten
-from minichain.checks.aliases import on_use
+from minichain.core.aliases import on_use
 from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
-from minichain.functions.constants import is_variable
 from minichain.functions.operands import operands
 from minichain.link import Link
-from minichain.tracing.fingerprint import leaves_of
+from minichain.tracing.fingerprint.search import leaves_of
+from minichain.tracing.stand_ins import is_variable
 
 
 def functional_call(link: Link, params: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,20 +41,20 @@ def functional_call(link: Link, params: Any, *args: Any, **kwargs: Any) -> Any:
     values = []
     given = in_order(link, params, "params", partial=True)
     for (path, param), value in zip(link.namedparams(), given, strict=True):
-        if value is not param and param._array is not None:
+        if value is not param and peek(param) is not None:
             value = value if is_variable(value) else operands(param, value)[1]
             if value.shape != param.shape:
                 raise InvalidType(f"{path} is {describe(param)}, but params has {describe(value)}")
         values.append(value if value is param else operands(value)[0])
     variables = (x for x in leaves_of((values, args, kwargs))[0] if isinstance(x, Variable))
-    passed = {memory_id(x._array) for x in variables}
+    passed = {memory_id(peek(x)) for x in variables}
     # By memory, so that a view that was taken earlier, such as W.T, counts as the Parameter.
-    replaced = {memory_id(p._array): path for path, p in link.namedparams()}
-    originals = [p for p in link.params() if memory_id(p._array) not in passed]
+    replaced = {memory_id(peek(p)): path for path, p in link.namedparams()}
+    originals = [p for p in link.params() if memory_id(peek(p)) not in passed]
     thread, twin = threading.get_ident(), with_params(link, values)
 
     def refuse(x: Variable) -> None:
-        path = replaced.get(memory_id(x._array))
+        path = replaced.get(memory_id(peek(x)))
         if path is not None and threading.get_ident() == thread:
             raise bypassed(path, "that use would get the old value")
 
@@ -107,5 +107,5 @@ def with_params(link: Link, values: Sequence[Variable]) -> Any:
             new = [*map(replaced, leaves)]
             if any(a is not b for a, b in zip(leaves, new, strict=True)):
                 attributes[name] = unflatten(structure, new)
-        attributes["_stands_for"] = getattr(part, "_stands_for", part)  # for a Reporter
+        attributes["_stands_for"] = vars(part).get("_stands_for", part)  # for a Reporter
     return twins[id(link)]

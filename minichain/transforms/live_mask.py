@@ -14,24 +14,26 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from operator import attrgetter, or_
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.backend.select import has_nan
-from minichain.checks.frames import is_ours, warn
-from minichain.core import backprop
+from minichain.checks.frames import warn
+from minichain.core.access import become, is_given
 from minichain.core.config import config, no_backprop_mode, using_config
+from minichain.core.debug import debugger
 from minichain.core.function_node import FunctionNode, Gradients, Variables
-from minichain.core.observer import Observer, debugger
+from minichain.core.observer import Observer, tracers
+from minichain.core.passes import supervise_with
+from minichain.core.traits import unapplied
 from minichain.core.variable import Variable, VariableNode, twin
 from minichain.functions.array.where import mask, where
 from minichain.functions.constants import as_constant, on_arrays, possibly
 from minichain.functions.math.arithmetic import MulConstant, identity
 from minichain.functions.math.exact_zero import ZeroWins
 from minichain.functions.math.piecewise import Sign
-from minichain.transforms.program import unapplied
 from minichain.transforms.tangents import filled, n_factors, tangents
 
 Table = dict[Any, Variable]
@@ -44,15 +46,14 @@ def with_live_mask(
     run: Callable[[list[Variable]], Table], seeds: list[Variable], roots: Sequence[VariableNode]
 ) -> Table:
     """Return ``run(seeds)``, a pass that carries derivatives from or to ``roots``."""
-    recorder = config.recorder
-    if recorder is None or not recorder.is_careful:
+    if not (config.observers and any(tracer.is_careful for tracer in tracers())):
         results = run(seeds)
         if not _find_nan(results):
             return results
         del results
     live = LiveMask()
     # A seed that the user made is a constant, unless a graph is kept to differentiate by it.
-    are_fixed = [x._is_given and not config.enable_backprop for x in seeds]
+    are_fixed = [is_given(x) and not config.enable_backprop for x in seeds]
     zeros = [
         x == 0 if own else live.fixed_zeros(x) for x, own in zip(seeds, are_fixed, strict=True)
     ]
@@ -64,7 +65,7 @@ def with_live_mask(
             debugger.raise_for(results.values())
         values = [root.variable() for root in roots]
         if all(y is not None and _is_finite(y) for y in values):
-            spoiled = (x.node for x in results.values() if has_nan(_of_all_examples(x)._array))
+            spoiled = (x.node for x in results.values() if has_nan(peek(_of_all_examples(x))))
             cause = live.causes.get(next(spoiled), "an operation")
             warn(
                 f"A derivative is NaN, though the value is finite. It began in {cause}, whose "
@@ -73,7 +74,7 @@ def with_live_mask(
     return results
 
 
-backprop.Walk.supervise = staticmethod(with_live_mask)
+supervise_with(with_live_mask)
 
 
 class LiveMask(Observer):
@@ -96,7 +97,7 @@ class LiveMask(Observer):
     def after_backward(self, function: Any, grad_outputs: Gradients, grad_inputs: Any) -> None:
         for gx in grad_inputs:
             if isinstance(gx, Variable) and gx.node not in self._dead:  # it came from bare arrays
-                self.start(gx, self.fixed_zeros(gx) if is_ours(function) else None)
+                self.start(gx, self.fixed_zeros(gx) if not function._is_users else None)
                 self._note_cause(gx, grad_outputs)
 
     def after_forward(self, function: FunctionNode, inputs: Variables, outputs: Variables) -> None:
@@ -118,7 +119,7 @@ class LiveMask(Observer):
                     if possibly(spoiled):
                         value = mask(twin(value), ~spoiled)
                 if value is not y:
-                    y._array, y._node, value.node.variable = value._array, value.node, ref(y)
+                    become(y, value)
                 if y.creator is not None and entries is not None:
                     _earlier[y.node] = entries
                 self._note_cause(self.start(y, entries), inputs)
@@ -232,15 +233,15 @@ class LiveMask(Observer):
         return is_zero if rate is None else is_zero & self._dead.get(rate.node, False)
 
     def _rate(self, root: VariableNode, xp: Any) -> Variable | None:
-        functions, waiting = set[FunctionNode](), [root]
+        functions, waiting = dict[int, FunctionNode](), [root]
         while waiting:
             if (node := waiting.pop()) not in self._rates:
                 moves = node.requires_grad and node.dtype.kind == "f"
                 self._rates[node] = self.start(filled(1, node, xp)) if moves else None
                 if moves and _can_follow(node.creator):
-                    functions.add(node.creator)
+                    functions[node.creator.serial] = node.creator
                     waiting += node.creator.inputs
-        for function in sorted(functions, key=attrgetter("serial")):
+        for function in sorted(functions.values(), key=attrgetter("serial")):
             with suppress(Exception):  # it has no forward mode here, so its outputs may move
                 rates = tangents(function, [self._rates[node] for node in function.inputs])
                 for reference, rate in zip(function.outputs, rates, strict=True):
@@ -282,9 +283,9 @@ def _factors(function: FunctionNode, inputs: Variables) -> list[int]:
 
 def _can_follow(function: FunctionNode | None) -> bool:
     # A sign is 0 only where it jumps. Behind an argument of vmap, each example has its own past.
-    if function is None or type(function) is Sign or not (function._kind or is_ours(function)):
+    if function is None or type(function) is Sign or (function._is_users and not function._kind):
         return False
-    return not any(function in getattr(listener, "pickers", ()) for listener in _listeners())
+    return not any(tracer.starts_at(function) for tracer in tracers())
 
 
 def _either(masks: list[Any]) -> Array:
@@ -300,31 +301,23 @@ def _everywhere(x: Variable) -> Array:
 @contextmanager
 def _aside(*observers: Observer) -> Iterator[None]:
     """Compute where only jit and vmap can see."""
-    listeners = tuple(other for other in config.observers if other in _listeners())
     quiet = np.errstate(all="ignore")
-    with using_config("observers", (*listeners, *observers)), using_config("debug", False), quiet:
+    with using_config("observers", (*tracers(), *observers)), using_config("debug", False), quiet:
         yield
 
 
-def _listeners() -> tuple[Any, ...]:
-    return () if config.recorder is None else config.recorder.chain
-
-
 def _of_all_examples(x: Variable) -> Variable:
-    for listener in reversed(_listeners()):
-        if hasattr(listener, "shadow") and (shadow := listener.shadow(x)) is not None:
-            x = shadow
+    for tracer in reversed(tracers()):
+        x = tracer.in_full(x)
     return x
 
 
 def _is_finite(x: Variable) -> bool:
-    return bool(x.xp.isfinite(_of_all_examples(x)._array).all())
+    return bool(x.xp.isfinite(peek(_of_all_examples(x))).all())
 
 
 def _find_nan(results: Table, is_final: bool = False) -> bool:
-    if config.recorder is None:
-        return has_nan(*[x._array for x in results.values()])
-    values, outermost = [*map(_of_all_examples, results.values())], _listeners()[0]
-    if hasattr(outermost, "expect_no_nan") and outermost.expect_no_nan(values, is_final):
-        return True
-    return has_nan(*[x._array for x in values])
+    if not (config.observers and (listeners := tracers())):
+        return has_nan(*map(peek, results.values()))
+    values = [*map(_of_all_examples, results.values())]
+    return listeners[0].check_results(values, is_final) or has_nan(*map(peek, values))

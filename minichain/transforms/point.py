@@ -17,6 +17,8 @@ from minichain.transforms.stream import NeedsGraph, Stream
 
 
 class Point:
+    """``xs`` has a Variable for each part of x. Derivatives are taken with respect to those."""
+
     def __init__(self, x: Any) -> None:
         if any(isinstance(observer, Stream) for observer in config.observers):
             raise NeedsGraph  # a derivative inside the function needs a graph to work on

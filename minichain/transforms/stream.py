@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from minichain.core.config import config, no_backprop_mode, using_config
+from minichain.core.config import config, using_config
 from minichain.core.function_node import FunctionNode, Variables
 from minichain.core.observer import Observer
+from minichain.core.passes import InPass
 from minichain.core.variable import Variable, VariableNode
-from minichain.functions.unchain import unchain_node
-from minichain.transforms.tangents import forward_mode, tangents
+from minichain.transforms.tangents import forward_origin, tangents
 
 
 class NeedsGraph(BaseException):
@@ -37,12 +37,12 @@ class Stream(Unfolded):
             return  # the function's own no_backprop_mode, through which nothing flows
         self.used.update(function.inputs)
         moves = [self.tangents.get(x.node) for x in inputs]
-        with using_config("observers", ()), no_backprop_mode(), forward_mode():
+        with using_config("observers", ()), InPass(forward_origin(), record=False):
             found = tangents(function, moves)
         for y, tangent in zip(outputs, found, strict=True):
             if tangent is not None and y.dtype.kind == "f":
                 self.tangents[y.node] = tangent
-            unchain_node(y.node)
+            y.node.unchain()
 
     def before_pass(self, pending: dict[Any, Any], targets: set[Any]) -> None:
         raise NeedsGraph

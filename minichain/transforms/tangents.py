@@ -1,44 +1,37 @@
 """Forward mode for one node: from a change in its inputs to the change in its outputs.
 
-No node has a rule for this. Its kind says how to get one from ``forward`` or ``backward``.
+The rate at which a value changes is its *tangent*, or its *move*. No node has a rule for
+tangents. Its kind says how to get one from ``forward`` or ``backward``.
 """
 
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import get_array_module
-from minichain.checks.backward import checked_backward
-from minichain.core.backprop import InPass, backpropagate
+from minichain.backend.arrays import get_array_module, peek
+from minichain.core.backprop import backpropagate, call_backward
 from minichain.core.config import config, force_backprop_mode
 from minichain.core.function_node import FunctionNode, Gradients, Origin, clock
+from minichain.core.traits import unapplied
 from minichain.core.variable import Variable, VariableNode, as_variable, variable_at
 from minichain.functions.array.broadcast import broadcast_to
 from minichain.functions.array.cast import cast
 from minichain.functions.linalg.ties import Spectral
 from minichain.functions.math.piecewise import Step
-from minichain.transforms.program import unapplied
 
 #: Something for each input or output of a node. None stands for zeros.
 Terms = Sequence[Variable | None]
 
 
-def forward_mode() -> AbstractContextManager[None]:
-    """As in a backward pass, an infinity or a NaN may yet be masked, so nobody must complain."""
-    origin = config.origin or Origin("forward mode", -1, FunctionNode.site, 1)
-    return InPass(origin, config.enable_backprop)
-
-
 def tangents(function: FunctionNode, moves: Terms) -> Terms:
     """Return the Jacobian of a node in a graph times ``moves``."""
     kind = usable_kind(function)
-    if isinstance(function, Step) or all(move is None for move in moves):
+    if isinstance(function, Step) or all(move is None for move in moves):  # a step is flat
         return [None] * len(function.outputs)
     if kind == "linear":
         return linear(function, moves)
@@ -48,7 +41,7 @@ def tangents(function: FunctionNode, moves: Terms) -> Terms:
         # The Jacobian is diagonal, so it is its own transpose, and backward is the rule.
         moving = [(i, move) for i, move in enumerate(moves) if move is not None]
         return [total(diagonal(function, i, move) for i, move in moving)]
-    if isinstance(function, Spectral):
+    if isinstance(function, Spectral):  # it raises if eigenvalues are tied
         function.before_forward_mode()
     return transposed_backward(function, moves)
 
@@ -107,7 +100,7 @@ def diagonal(function: FunctionNode, index: int, move: Variable) -> Variable | N
     if any(x.shape != output.shape for x in function.inputs):
         function = _broadcast_first(function, output.shape)
     gy = cast(broadcast_to(move, output.shape), output.dtype)
-    slope = checked_backward(function, (index,), (gy,), config.enable_backprop and clock)[index]
+    slope = call_backward(function, (index,), (gy,))[index]
     return None if slope is None else cast(slope, output.dtype)
 
 
@@ -120,11 +113,16 @@ def transposed_backward(function: FunctionNode, moves: Terms) -> Terms:
     ]
     indexes = tuple(i for i, move in enumerate(moves) if move is not None)
     with force_backprop_mode():
-        pulled: Gradients = checked_backward(function, indexes, tuple(us), clock)
+        pulled: Gradients = call_backward(function, indexes, tuple(us))
     seeds: Any = [(gx.node, moves[i]) for i in indexes if (gx := pulled[i]) is not None]
     targets = {u.node for u in us if u is not None}
     found = backpropagate(seeds, targets, record, newer_than=start)
     return [None if u is None else found.get(u.node) for u in us]
+
+
+def forward_origin() -> Origin:
+    """What the nodes that forward mode applies remember, as others do whose backward made them."""
+    return config.origin or Origin("forward mode", -1, FunctionNode.site, 1)
 
 
 def total(terms: Iterable[Variable | None]) -> Variable | None:
@@ -143,7 +141,7 @@ def filled(value: float, like: VariableNode | Variable, xp: Any) -> Variable:
 
 def n_factors(function: FunctionNode, n_inputs: int) -> int:
     """Count a multilinear node's factors. An input after them is a bias."""
-    return getattr(function, "_n_factors", n_inputs)
+    return function._n_factors or n_inputs
 
 
 def _broadcast_first(function: FunctionNode, shape: Any) -> FunctionNode:
@@ -154,7 +152,7 @@ def _broadcast_first(function: FunctionNode, shape: Any) -> FunctionNode:
         if i in function.retained_inputs:
             with force_backprop_mode():
                 x = broadcast_to(retained(function, i), shape)
-            twin.retained_inputs[i], node = x._array, x.node
+            twin.retained_inputs[i], node = peek(x), x.node
         else:
             node = VariableNode(variable_at(node, np.broadcast_to(np.zeros((), node.dtype), shape)))
         nodes.append(node)

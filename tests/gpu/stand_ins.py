@@ -9,16 +9,16 @@ import sys
 import pytest
 
 from minichain.backend import cudnn, kernels
-from minichain.tracing.fingerprint import Fingerprint
+from minichain.tracing.fingerprint.search import Search
 from tests.gpu import formulas, strict_cupy
 
-BUILD, IS_USERS = kernels.build, Fingerprint._is_users
+BUILD, IS_USERS = kernels.build, Search._is_users
 
 
-def is_users(fingerprint, thing):
+def is_users(search, thing):
     """To jit, the stand-in is an installed package, as CuPy is."""
     home = getattr(thing, "__module__", None) or getattr(thing, "__name__", "")
-    return "cupy" not in home and IS_USERS(fingerprint, thing)
+    return "cupy" not in home and IS_USERS(search, thing)
 
 
 def install(monkeypatch, launch=formulas.launch, provider=None):
@@ -36,7 +36,7 @@ def install(monkeypatch, launch=formulas.launch, provider=None):
     for name, module in strict_cupy.modules(logged).items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(kernels, "build", build)
-    monkeypatch.setattr(Fingerprint, "_is_users", is_users)
+    monkeypatch.setattr(Search, "_is_users", is_users)
     monkeypatch.setattr(cudnn, "find_provider", lambda: provider)
     monkeypatch.setattr(strict_cupy, "state", strict_cupy.State())
     sys.modules["cupy"].launched = launched

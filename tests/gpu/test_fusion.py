@@ -10,7 +10,7 @@ import minichain
 import minichain.functions as F
 from minichain import FunctionNode, Variable, explain, grad, jit, using_config
 from minichain.backend import cudnn, kernels, ufuncs
-from minichain.transforms import fusion
+from minichain.programs import fusion
 from tests.gpu import formulas, launches
 from tests.gpu.test_kernels import VALUES
 from tests.transforms.test_jit_sweep import on_cpu

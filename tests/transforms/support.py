@@ -29,9 +29,9 @@ def recordings():
     module, calls = importlib.import_module("minichain.transforms.jit"), []
     record = module.record
 
-    def counted(f, name, tree, *rest):
+    def counted(f, tree, *rest):
         calls.append(tree[0])
-        return record(f, name, tree, *rest)
+        return record(f, tree, *rest)
 
     with mock.patch.object(module, "record", counted):
         yield calls

@@ -15,7 +15,7 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import Variable, explain, grad, jit
-from minichain.transforms.jit import MAX_SIGNATURES
+from minichain.transforms.jit.cache import MAX_SIGNATURES
 from tests.transforms.support import assert_equal, compiles, recordings, values, variable
 
 Pair = namedtuple("Pair", "a b")

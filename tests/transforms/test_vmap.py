@@ -255,7 +255,7 @@ def test_running_statistics_are_refused_and_left_alone(branch):
 
     with pytest.raises(RuntimeError, match="running statistics"):
         vmap(f)(np.random.randn(3, 4, 2))
-    assert not layer.avg_mean.any() and minichain.config.recorder is None
+    assert not layer.avg_mean.any() and minichain.config.observers == ()
     with minichain.using_config("train", False):
         check(layer, np.random.randn(3, 4, 2))
 

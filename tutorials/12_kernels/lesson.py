@@ -23,7 +23,7 @@ import numpy as np
 import minichain
 import minichain.functions as F
 from minichain.backend import kernels
-from minichain.transforms import fusion
+from minichain.programs import fusion
 
 # %% [markdown]
 # ## One thread for each element

@@ -23,7 +23,7 @@ import minichain
 import minichain.functions as F
 from minichain import Variable, explain
 from minichain.core.observer import Observer
-from minichain.transforms import simplify
+from minichain.programs import simplify
 
 # %% [markdown]
 # ## Record

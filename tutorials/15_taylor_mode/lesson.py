@@ -21,7 +21,7 @@ import minichain
 import minichain.functions as F
 from minichain import Variable
 from minichain.core.observer import Observer
-from minichain.transforms.series import Rule
+from minichain.transforms.taylor import Rule
 
 # %% [markdown]
 # ## The cost of asking again

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from minichain.backend import kernels, philox, random
-from minichain.backend.arrays import Array, Shape, on_gpu
+from minichain.backend.arrays import Array, Shape, on_gpu, peek
 from minichain.backend.slope import scale_negative
+from minichain.core.access import private
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
+from minichain.core.observer import fetch
 from minichain.core.variable import detached
 from minichain.functions.activation.leaky_relu import leaky_relu
-from minichain.functions.constants import fetch, on_arrays, private
+from minichain.functions.constants import on_arrays
 from minichain.functions.operands import Operand, constant, fixed, floats
 
 # Every element draws, before the branch, so no slope depends on the sign of any x.
@@ -113,7 +115,7 @@ def rrelu(
     if not config.train:
         y = leaky_relu(x, (l + u) / 2)
         return (y, x.xp.full(x.shape, (l + u) / 2, x.dtype)) if return_r else y
-    if r is None and on_gpu(x._array):
+    if r is None and on_gpu(peek(x)):
         y, slopes = FusedRReLU(l, u).apply((x, fetch(random.draw, "uniform", x.xp, x.shape)))
     elif r is None:
         key = fetch(random.draw, "uniform", np, x.shape)

@@ -8,8 +8,9 @@ from minichain.core.variable import Variable
 from minichain.functions.activation.tanh import tanh
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.where import mask, where
-from minichain.functions.constants import checks_values, is_variable, on_arrays, possibly
+from minichain.functions.constants import checks_values, on_arrays, possibly
 from minichain.functions.operands import Operand, floats
+from minichain.tracing.stand_ins import is_variable
 
 
 class Softplus(FunctionNode, kind="elementwise"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Shape
+from minichain.backend.arrays import Shape, peek
 from minichain.backend.memory import broadcast
 from minichain.backend.reduce import quick_total
 from minichain.core.function_node import (
@@ -79,7 +79,7 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
 def unbroadcast(gradient: Variable, node: VariableNode) -> Variable:
     """Sum a gradient back to the shape of an input that may have been broadcast."""
     return (
-        gradient if gradient._array.shape == node.shape else SumTo(node.shape).apply((gradient,))[0]
+        gradient if peek(gradient).shape == node.shape else SumTo(node.shape).apply((gradient,))[0]
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable, as_variable, detached
 
@@ -27,7 +27,7 @@ def cast(x: Variable | Array, typ: Any) -> Variable:
     dtype('float32')
     """
     x = as_variable(np.asarray(x) if isinstance(x, (int, float, list)) else x)
-    if x._array is not None and x.dtype == typ:
+    if peek(x) is not None and x.dtype == typ:
         return detached(x) if x.stands_for_array else x
     if np.dtype(typ).kind not in "fiub":
         raise TypeError(f"a Variable holds real numbers, so it cannot be cast to {np.dtype(typ)}")

@@ -21,6 +21,8 @@ from minichain.functions.operands import Operand, operands
 
 
 class Concat(FunctionNode, kind="linear"):
+    _axis_settings = ("axis",)
+
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
@@ -33,6 +35,7 @@ class Concat(FunctionNode, kind="linear"):
 
 
 class SplitAxis(FunctionNode, kind="linear"):
+    _axis_settings = ("axis",)
     _gives_views = True
 
     def __init__(self, bounds: Sequence[int], axis: int) -> None:

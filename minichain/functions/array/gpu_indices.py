@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minichain.backend import kernels
-from minichain.backend.arrays import Array, Shape, get_array_module, on_gpu
+from minichain.backend.arrays import Array, Shape, get_array_module, on_gpu, peek
 from minichain.core.config import config
 from minichain.core.variable import Variable
 from minichain.functions.constants import checks_values, on_arrays
@@ -22,7 +22,7 @@ _outside = kernels.elementwise(
 
 def check_index(slices: Any, x: Variable) -> None:
     """Raise NumPy's IndexError, as far as that needs no value from the GPU."""
-    if not on_gpu(x._array):
+    if not on_gpu(peek(x)):
         return
     parts = [*map(_as_part, slices if isinstance(slices, tuple) else (slices,))]
     for part, axis in _numbers(parts, x.ndim):

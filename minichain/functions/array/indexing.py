@@ -8,6 +8,7 @@ import numpy as np
 
 from minichain.backend.arrays import Array, describe, on_gpu
 from minichain.backend.reduce import SHORT_SUM, added_at, fresh_copy
+from minichain.core.access import private
 from minichain.core.config import config
 from minichain.core.function_node import (
     Arrays,
@@ -17,13 +18,14 @@ from minichain.core.function_node import (
     InvalidType,
     Variables,
 )
+from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import sum_to
 from minichain.functions.array.concat import concat
 from minichain.functions.array.gpu_indices import check_index, nan_if_outside
 from minichain.functions.array.reshape import reshape
-from minichain.functions.constants import private
 from minichain.functions.operands import Operand, constant, in_range, operands, require_one_device
+from minichain.tracing.stand_ins import is_traced
 
 Index = tuple[Any, ...]
 
@@ -76,6 +78,8 @@ class GetItem(Indexing, kind="linear"):
 
 
 class ScatterAdd(Indexing, kind="linear"):
+    _makes_new_array = True
+
     def forward(self, inputs: Arrays) -> Arrays:
         a, b, index = inputs[0], inputs[1], self.filled(inputs[2:])
         self.retain_inputs(range(2, len(inputs)))
@@ -104,9 +108,8 @@ def _most_repeats(arrays: Arrays) -> int:
 
 
 def _read(x: Variable, index: Index, arrays: Sequence[Array]) -> Variable:
-    recorder = config.recorder
-    if recorder is not None and any(a.dtype == bool and recorder.varies(a) for a in arrays):
-        recorder.refuse("indexes with a boolean mask, so a shape depends on the data")
+    if config.observers and any(a.dtype == bool and is_traced(a) for a in arrays):
+        refuse_recording("indexes with a boolean mask, so a shape depends on the data")
     return GetItem(index).apply((x, *arrays))[0]
 
 

@@ -10,6 +10,8 @@ from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexe
 class Windows(FunctionNode, kind="linear"):
     """y[..., i, j] = x[..., i + j], as a view."""
 
+    _axis_settings = ()
+
     def __init__(self, size: int) -> None:
         self.size = size
 
@@ -27,6 +29,8 @@ class Windows(FunctionNode, kind="linear"):
 class OverlapAdd(FunctionNode, kind="linear"):
     """Adds each x[..., i, j] to y[..., i + j]."""
 
+    _axis_settings = ()
+
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         x = x if x.shape[-2] <= x.shape[-1] else x.swapaxes(-1, -2)  # the shorter loop
@@ -42,6 +46,8 @@ class OverlapAdd(FunctionNode, kind="linear"):
 
 class Convolve(FunctionNode, kind="multilinear"):
     """``np.convolve`` for two stacks of one shape. In mode "valid", the longer comes first."""
+
+    _axis_settings = ()
 
     def __init__(self, mode: str) -> None:
         self.mode = mode

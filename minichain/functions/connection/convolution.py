@@ -66,6 +66,8 @@ class Deconvolution2DFunction(Convolution, kind="multilinear"):
 
 
 class Convolution2DGradW(Convolution, kind="multilinear"):
+    _makes_new_array = True
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
         return (convolution.weight_gradient(inputs[0], inputs[1], self.window, self.groups),)

@@ -16,6 +16,7 @@ from minichain.functions.operands import Operand, floats
 class MatrixFunction(FunctionNode):
     """A node that works on the last two axes of its one input, so that vmap only adds an axis."""
 
+    _axis_settings = ()
     _checks_values = True
 
 

@@ -20,7 +20,7 @@ from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.broadcast import sum_to
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.where import mask, where
-from minichain.functions.constants import checks_values, is_variable, on_arrays, possibly
+from minichain.functions.constants import checks_values, on_arrays, possibly
 from minichain.functions.denominators import counted_mean
 from minichain.functions.loss.reduce import check_choice
 from minichain.functions.math.exponential import log
@@ -34,6 +34,7 @@ from minichain.functions.operands import (
     floats,
     require_one_device,
 )
+from minichain.tracing.stand_ins import is_variable
 
 
 class SoftmaxCrossEntropy(FunctionNode, kind="other"):

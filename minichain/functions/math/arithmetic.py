@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minichain.backend.arrays import Array
 from minichain.backend.scale import fits, quotient
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable
@@ -15,6 +16,8 @@ NUMBERS = {int, float, np.int32, np.int64, np.float16, np.float32, np.float64}
 
 
 class Identity(FunctionNode, kind="linear"):
+    _axis_settings = ()
+
     def forward(self, inputs: Arrays) -> Arrays:
         return tuple(inputs)
 
@@ -31,8 +34,11 @@ class Neg(FunctionNode, kind="elementwise"):
 
 
 class Add(FunctionNode, kind="elementwise"):
-    def forward(self, inputs: Arrays) -> Arrays:
-        return (inputs[0] + inputs[1],)
+    _is_sum = _makes_new_array = _takes_out = True
+
+    def forward(self, inputs: Arrays, out: Array = None) -> Arrays:
+        a, b = inputs
+        return (a + b if out is None else np.add(a, b, out=out),)
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (a, b), (gy,) = self.inputs, grad_outputs
@@ -55,6 +61,8 @@ class Sub(FunctionNode, kind="elementwise"):
 
 
 class Mul(FunctionNode, kind="elementwise"):
+    _makes_new_array = True
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
         return (inputs[0] * inputs[1],)

@@ -26,6 +26,8 @@ from minichain.functions.operands import Operand, operands
 class Cumsum(FunctionNode, kind="linear"):
     """Along the last axis, like all the scans here."""
 
+    _axis_settings = ()
+
     def forward(self, inputs: Arrays) -> Arrays:
         return (running_total(inputs[0]),)
 
@@ -34,6 +36,8 @@ class Cumsum(FunctionNode, kind="linear"):
 
 
 class Cumprod(FunctionNode, kind="other"):
+    _axis_settings = ()
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
         self.retain_outputs((0,))
@@ -47,6 +51,8 @@ class Cumprod(FunctionNode, kind="other"):
 
 class Recurrence(FunctionNode, kind="other"):
     """y[i] = a[i] * y[i - 1] + b[i], started from 0."""
+
+    _axis_settings = ()
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))

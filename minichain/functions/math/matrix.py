@@ -26,6 +26,8 @@ from minichain.functions.operands import Operand, floats, operands
 class MatMul(FunctionNode, kind="multilinear"):
     """a @ b for stacks of matrices. The flags spare backward a node for each transpose."""
 
+    _makes_new_array = _takes_out = True
+
     def __init__(self, transa: bool = False, transb: bool = False) -> None:
         self.transa, self.transb = transa, transb
 
@@ -73,6 +75,7 @@ class MatMul(FunctionNode, kind="multilinear"):
 
 
 class Inv(FunctionNode, kind="other"):
+    _axis_settings = ()
     _checks_values = True  # a matrix may be singular
 
     def check_type_forward(self, in_types: InputTypes) -> None:

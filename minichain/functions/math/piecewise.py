@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from minichain.backend import kernels
-from minichain.backend.arrays import get_array_module, on_gpu
+from minichain.backend.arrays import get_array_module, on_gpu, peek
 from minichain.backend.elementwise import ufunc
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.broadcast import unbroadcast
 from minichain.functions.array.where import mask
-from minichain.functions.constants import is_variable, on_arrays
+from minichain.functions.constants import on_arrays
 from minichain.functions.math.exponential import Elementwise
 from minichain.functions.operands import Operand, floats, operands
+from minichain.tracing.stand_ins import is_variable
 
 _heaviside = kernels.formula("heaviside", "T x", "x > 0 ? (T)1 : (T)0")
 
@@ -23,7 +24,7 @@ class Step(FunctionNode):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (gy,) = grad_outputs
-        return (as_variable(gy.xp.zeros_like(gy._array)),)
+        return (as_variable(gy.xp.zeros_like(peek(gy))),)
 
 
 class Heaviside(Step, kind="elementwise"):

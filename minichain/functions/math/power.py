@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, peek
 from minichain.backend.reduce import widened
 from minichain.backend.select import keep
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
@@ -107,7 +107,7 @@ class Sqrt(FunctionNode, kind="elementwise"):
 def power(a: Operand, b: Operand) -> Variable:
     if type(b) in NUMBERS:
         (a,) = operands(a)
-        if a._array.dtype.char == "e" and b != 2:
+        if peek(a).dtype.char == "e" and b != 2:
             # float16 would round the exponent, and a slope's x**(n - 1) soon leaves its range.
             return cast(PowConstant(b).of(widen(a)), a.dtype)
         return PowConstant(b).of(a)

@@ -32,6 +32,8 @@ Axis: TypeAlias = int | Sequence[int] | None
 class Reduction(FunctionNode):
     """The axis handling that all reductions share."""
 
+    _axis_settings = ("axis",)
+
     def __init__(self, axis: Axis = None, keepdims: bool = False) -> None:
         self.axis, self.keepdims = tuple(axis) if isinstance(axis, list) else axis, keepdims
 

@@ -92,6 +92,8 @@ class Softmax(Reduction, kind="other"):
 class SoftmaxGrad(FunctionNode, kind="other"):
     """y * (gy - sum(y * gy)), for probabilities y. The softmax's Jacobian is symmetric."""
 
+    _axis_settings = ("axes",)
+
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from minichain.backend import random
 from minichain.backend.arrays import Array, Shape
-from minichain.functions.constants import fetch, on_arrays
+from minichain.core.observer import fetch
+from minichain.functions.constants import on_arrays
 from minichain.functions.noise.gaussian import _normal_noise
 
 

@@ -10,7 +10,8 @@ from minichain.backend.reduce import widened
 from minichain.backend.select import keep
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
-from minichain.functions.constants import fetch, on_arrays
+from minichain.core.observer import fetch
+from minichain.functions.constants import on_arrays
 from minichain.functions.operands import Operand, constant, fixed, floats
 
 

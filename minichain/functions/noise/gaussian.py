@@ -5,8 +5,9 @@ from typing import Any
 from minichain.backend import random
 from minichain.backend.arrays import Array, Shape, describe
 from minichain.core.function_node import InvalidType
+from minichain.core.observer import fetch
 from minichain.functions.array.cast import cast, widen
-from minichain.functions.constants import fetch, on_arrays
+from minichain.functions.constants import on_arrays
 from minichain.functions.math.exponential import exp
 from minichain.functions.operands import Operand, fixed, floats
 

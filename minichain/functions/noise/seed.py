@@ -4,7 +4,7 @@ import numpy as np
 
 from minichain.backend import random
 from minichain.backend.arrays import Array
-from minichain.functions.constants import fetch
+from minichain.core.observer import fetch
 
 
 def seed(value: int | None) -> None:

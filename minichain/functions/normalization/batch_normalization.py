@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape, as_array, describe, get_array_module
+from minichain.backend.arrays import Array, Shape, as_array, describe, get_array_module, peek
 from minichain.backend.scale import unit_for
 from minichain.checks.frames import warn
 from minichain.core.config import config
@@ -17,17 +17,12 @@ from minichain.core.observer import perform
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of, reshape
-from minichain.functions.constants import (
-    as_constant,
-    is_variable,
-    on_arrays,
-    possibly,
-    updates_statistics,
-)
+from minichain.functions.constants import as_constant, on_arrays, possibly, updates_statistics
 from minichain.functions.math import reduction
 from minichain.functions.math.power import rsqrt
 from minichain.functions.math.reduction import Axis
 from minichain.functions.operands import Operand, floats, require_one_device
+from minichain.tracing.stand_ins import is_variable
 
 
 def batch_normalization(
@@ -101,7 +96,7 @@ def _statistics(mean: Array, var: Array, origin: Array, unit: Array, count: int)
 def blend(average: Array, latest: Variable, decay: float) -> None:
     """Move a running average towards a batch's statistic, in place."""
     average = as_array(average)
-    average[...] = decay * average + (1 - decay) * latest._array.reshape(average.shape)
+    average[...] = decay * average + (1 - decay) * peek(latest).reshape(average.shape)
 
 
 def fixed_batch_normalization(

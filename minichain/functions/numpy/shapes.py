@@ -11,10 +11,11 @@ from minichain.core.variable import Variable
 from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.cast import Cast
 from minichain.functions.array.reshape import axes_of
-from minichain.functions.constants import is_variable, plain
+from minichain.functions.constants import plain
 from minichain.functions.numpy.arguments import along, variable, variables
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import _as_type
+from minichain.tracing.stand_ins import is_variable
 
 offered = Family("Shapes and copies")
 offered.take("broadcast_to expand_dims moveaxis repeat squeeze swapaxes tile transpose", F)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, on_gpu
+from minichain.backend.arrays import Array, on_gpu, peek
 from minichain.backend.windows import Pair, Window, batch_first, batch_last
 from minichain.backend.winners import find_winners, gather_winners, scatter_to_winners
 from minichain.core.function_node import (
@@ -50,7 +50,7 @@ class MaxPooling2D(FunctionNode, kind="other"):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (offsets,) = self.get_retained_outputs()
-        if on_gpu(offsets._array):
+        if on_gpu(peek(offsets)):
             return MaxPooling2DGrad(self.window).apply((grad_outputs[0], detached(offsets)))
         places = on_arrays(_winning_places, offsets, self.window)
         return MaxPooling2DGrad(self.window).apply((grad_outputs[0], places))

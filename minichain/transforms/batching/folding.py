@@ -18,7 +18,7 @@ from minichain.functions.loss.softmax_cross_entropy import (
 )
 from minichain.functions.pooling.average_pooling import AveragePooling2D, AveragePooling2DGrad
 from minichain.functions.pooling.max_pooling import GatherWinners, MaxPooling2D, MaxPooling2DGrad
-from minichain.transforms.batching.call import Call
+from minichain.transforms.batching.application import Application
 from minichain.transforms.batching.rules import rule
 
 
@@ -33,19 +33,19 @@ def into_channels(x: Variable) -> Variable:
     return F.reshape(F.swapaxes(x, 0, 1), (n, size * channels, *rest))
 
 
-def out_of_channels(y: Variable, call: Call) -> Variable:
+def out_of_channels(y: Variable, call: Application) -> Variable:
     n, *rest = call.outputs[0].shape
     return F.swapaxes(F.reshape(y, (n, call.size, *rest)), 0, 1)
 
 
-def example_starts(call: Call, channels: int, n: int, window: Any) -> Any:
+def example_starts(call: Application, channels: int, n: int, window: Any) -> Any:
     """Where each example's padded images start, when the batch is folded into the channels."""
     step = channels * math.prod(window.padded_size) * n
     return call.inputs[0].xp.arange(call.size).reshape(-1, 1, 1, 1, 1) * step
 
 
 @rule.register
-def _convolution(node: Convolution, call: Call) -> Any:
+def _convolution(node: Convolution, call: Application) -> Any:
     if len(call.inputs) == 3:
         plain = Convolution2DFunction(node.window, node.groups)
         return lambda x, W, b: plain.apply((x, W))[0] + F.reshape(b, (len(b), 1, 1))
@@ -62,12 +62,14 @@ def _convolution(node: Convolution, call: Call) -> Any:
 
 
 @rule.register
-def _pooling(node: AveragePooling2D | AveragePooling2DGrad | MaxPooling2D, call: Call) -> Any:
+def _pooling(
+    node: AveragePooling2D | AveragePooling2DGrad | MaxPooling2D, call: Application
+) -> Any:
     return call.like_outputs(call.apply([into_first(call.given(0))]))
 
 
 @rule.register
-def _at_winners(node: MaxPooling2DGrad | GatherWinners, call: Call) -> Any:
+def _at_winners(node: MaxPooling2DGrad | GatherWinners, call: Application) -> Any:
     if call.inputs[0].xp is not np:  # a GPU has offsets, which are alike in every image
         return call.like_outputs(call.apply([*map(into_first, call.all_whole())]))
     (x, places), (n, channels, *_) = call.all_whole(), call.inputs[0].shape
@@ -76,7 +78,7 @@ def _at_winners(node: MaxPooling2DGrad | GatherWinners, call: Call) -> Any:
 
 
 @rule.register
-def _cross_entropy(node: SoftmaxCrossEntropy, call: Call) -> Any:
+def _cross_entropy(node: SoftmaxCrossEntropy, call: Application) -> Any:
     losses, p = call.apply([*map(into_first, call.all_whole())], reduce=False)
     if node.reduce:
         n_samples = call.inputs[2].size
@@ -85,7 +87,7 @@ def _cross_entropy(node: SoftmaxCrossEntropy, call: Call) -> Any:
 
 
 @rule.register
-def _cross_entropy_grad(node: SoftmaxCrossEntropyGrad, call: Call) -> Any:
+def _cross_entropy_grad(node: SoftmaxCrossEntropyGrad, call: Application) -> Any:
     p, gloss, chosen, weights = call.all_whole(call.inputs[0].ndim)
     inputs = p, F.broadcast_to(gloss, weights.shape), chosen, weights
     return call.like_outputs(call.apply([*map(into_first, inputs)]))

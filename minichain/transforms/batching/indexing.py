@@ -7,26 +7,26 @@ import numpy as np
 from minichain import functions as F
 from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.indexing import ARRAY, GetItem, Index, ScatterAdd
-from minichain.transforms.batching.call import Call
+from minichain.transforms.batching.application import Application
 from minichain.transforms.batching.rules import rule
 
 
 @rule.register
-def _get_item(node: GetItem, call: Call) -> Any:
+def _get_item(node: GetItem, call: Application) -> Any:
     index, arrays, order = _with_batch(node.index, call, 1, call.shadows[0] is not None)
     (picked,) = call.apply([call.given(0), *arrays], index=index)
     return [picked if order == sorted(order) else F.transpose(picked, order)]
 
 
 @rule.register
-def _scatter_add(node: ScatterAdd, call: Call) -> Any:
+def _scatter_add(node: ScatterAdd, call: Application) -> Any:
     index, arrays, order = _with_batch(node.index, call, 2, True)
     addends = F.transpose(call.whole(1, len(order) - 1), np.argsort(order).tolist())
     return call.apply([call.whole(0), addends, *arrays], index=index)
 
 
 def _with_batch(
-    index: Index, call: Call, first: int, is_batched: bool
+    index: Index, call: Application, first: int, is_batched: bool
 ) -> tuple[Index, list[Variable], list[int]]:
     """Return the index for a whole batch, its arrays, and how to transpose what it picks.
 

@@ -8,17 +8,49 @@ import numpy as np
 
 from minichain import functions as F
 from minichain.backend.arrays import describe
+from minichain.backend.identity import is_array
 from minichain.backend.tree import flatten, unflatten
+from minichain.core.access import unshared_variable
 from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
-from minichain.functions.constants import TracedArray
 from minichain.functions.operands import constant, operands
-from minichain.tracing.signature import is_array
-from minichain.transforms.batching import constants, folding, indexing  # noqa: F401  # more rules
-from minichain.transforms.batching.runs import Runs
-from minichain.transforms.runner import own
+from minichain.tracing.stand_ins import TracedArray
+from minichain.transforms.batching import array_calls, folding, indexing  # noqa: F401  # more rules
+from minichain.transforms.batching.batcher import Batcher
+from minichain.transforms.batching.side_effects import Runs
 
 _DIFFERS = "out_axes is None for a result that depends on the example"
+
+
+def vmap(
+    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
+) -> "Vmap":
+    """Return a function that applies f to each example of a batch, with no loop.
+
+    f is written for one example. It may take gradients, also for Parameters that it closes
+    over, which then get one for each example. The results and the side effects are those of a
+    loop over the examples. Where that loop cannot be avoided,
+    the result's ``fallback_reason`` says why.
+
+    Args:
+        f: Takes and returns arrays and Variables, in tuples, lists and dicts.
+        in_axes: The axis along which each positional argument holds the examples, or None for
+            one that they share. An entry stands for everything nested at its place. Keyword
+            arguments are mapped along axis 0.
+        out_axes: Likewise, where each result is to hold them.
+        chunk_size: The most examples to compute at once, to bound the memory.
+
+    >>> w = minichain.Variable(np.array([1.0, 1.0]))
+    >>> each = minichain.vmap(lambda x: minichain.grad([F.sum(w * x) ** 2], [w])[0])
+    >>> each(np.array([[1.0, 0.0], [1.0, 2.0]]))
+    variable([[ 2.,  0.],
+              [ 6., 12.]])
+    """
+    if not callable(f):
+        raise TypeError(f"vmap takes a function or a Link, not {type(f).__name__}")
+    if chunk_size is not None and not (isinstance(chunk_size, int | np.integer) and chunk_size > 0):
+        raise ValueError(f"chunk_size must be a positive integer or None, not {chunk_size!r}")
+    return Vmap(f, in_axes, out_axes, chunk_size)
 
 
 class Vmap:
@@ -54,7 +86,7 @@ class Vmap:
         step, chunks = self._chunk_size or size or 1, []
         for start in range(0, size or 1, step):
             part = [x if step >= size else x[start : start + step] for x in batches.values()]
-            batcher, results = runs.over(part)
+            batcher, results = runs.over(part)  # which calls f, under a Batcher if it can
             if batcher is not None:
                 chunks.append(self._at_once(batcher, results[0], part))
             elif size:
@@ -70,10 +102,10 @@ class Vmap:
     def __reduce__(self) -> Any:
         return Vmap, (self._f, self._in_axes, self._out_axes, self._chunk_size)
 
-    def _at_once(self, batcher: Any, result: Any, batches: list[Variable]) -> "Chunk":
+    def _at_once(self, batcher: Batcher, result: Any, batches: list[Variable]) -> "Chunk":
         values = []
         for y, axis in zip(flatten(result)[0], self._axes_of(result), strict=True):
-            shadow = batcher.shadow(y) if isinstance(y, Variable) else None
+            shadow = batcher.tag_of(y) if isinstance(y, Variable) else None
             if axis is None and shadow is not None:
                 raise ValueError(_DIFFERS)
             if axis is not None and shadow is None:
@@ -101,7 +133,7 @@ class Vmap:
             if axis is not None:
                 parts = [chunk.values[i] for chunk in chunks]
                 y = parts[0] if len(parts) == 1 else F.concat(parts, 0)
-                y = own(F.moveaxis(y, 0, axis) if axis else y, taken)
+                y = unshared_variable(F.moveaxis(y, 0, axis) if axis else y, taken)
                 is_plain = type(leaves[i]) is TracedArray or not isinstance(leaves[i], Variable)
                 leaves[i] = constant(y, like=y) if is_plain else y
         return unflatten(structure, leaves)
@@ -167,34 +199,3 @@ def _as_result(y: Any, batches: list[Variable]) -> Variable:
     if not (isinstance(y, Variable) or is_array(y)):
         raise TypeError(f"vmap cannot stack a {type(y).__name__}: give it out_axes=None")
     return operands(y)[0]
-
-
-def vmap(
-    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
-) -> Vmap:
-    """Return a function that applies f to each example of a batch, with no loop.
-
-    f is written for one example. It may take gradients, also for Parameters that it closes
-    over, which then get one for each example. The results and the side effects are those of a
-    loop over the examples. Where that loop cannot be avoided,
-    the result's ``fallback_reason`` says why.
-
-    Args:
-        f: Takes and returns arrays and Variables, in tuples, lists and dicts.
-        in_axes: The axis along which each positional argument holds the examples, or None for
-            one that they share. An entry stands for everything nested at its place. Keyword
-            arguments are mapped along axis 0.
-        out_axes: Likewise, where each result is to hold them.
-        chunk_size: The most examples to compute at once, to bound the memory.
-
-    >>> w = minichain.Variable(np.array([1.0, 1.0]))
-    >>> each = minichain.vmap(lambda x: minichain.grad([F.sum(w * x) ** 2], [w])[0])
-    >>> each(np.array([[1.0, 0.0], [1.0, 2.0]]))
-    variable([[ 2.,  0.],
-              [ 6., 12.]])
-    """
-    if not callable(f):
-        raise TypeError(f"vmap takes a function or a Link, not {type(f).__name__}")
-    if chunk_size is not None and not (isinstance(chunk_size, int | np.integer) and chunk_size > 0):
-        raise ValueError(f"chunk_size must be a positive integer or None, not {chunk_size!r}")
-    return Vmap(f, in_axes, out_axes, chunk_size)
