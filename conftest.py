@@ -1,6 +1,7 @@
 """Set-up shared by the tests and by the examples in docstrings."""
 
 import importlib
+import os
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,6 +10,8 @@ from hypothesis import settings
 
 import minichain
 
+pytest_plugins = ["tests.sampling"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -16,13 +19,11 @@ settings.load_profile("seeded")
 collect_ignore = [] if find_spec("matplotlib") else ["minichain/explain/png.py"]
 
 
-def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("slow: pass --slow to run it")
+def pytest_configure(config):
+    # With a worker on each core, BLAS's threads would only be in each other's way.
+    if config.getoption("numprocesses", None):
+        for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS":
+            os.environ.setdefault(name, "1")
 
 
 @pytest.fixture(autouse=True)

@@ -130,6 +130,7 @@ def long_array(dtype, layout):
     return row.astype(float), Variable(LAYOUTS[layout](np.tile(row, (N, 1))))
 
 
+@pytest.mark.sweep(56)
 @every_dtype
 @every_layout
 @pytest.mark.parametrize("name", SUMS)
@@ -141,6 +142,7 @@ def test_sums(name, layout, dtype):
         assert_accurate(SUMS[name](x), N * row, dtype)
 
 
+@pytest.mark.sweep(24)
 @every_dtype
 @every_layout
 @pytest.mark.parametrize("name", MEANS)

@@ -38,9 +38,8 @@ def points_along(path):
     return points.reshape(-1, 1, 2)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 20))]
-)
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("seed", range(20))
 def test_nothing_overlaps(seed):
     for drawing in random_drawings(seed):
         layout = Layout(drawing._diagram)

@@ -50,6 +50,7 @@ def test_through_order_4(case):
     check_grad(case.bind(), *case.inputs(), order=4)
 
 
+@pytest.mark.sweep(70)
 @pytest.mark.parametrize("case", [case for case in CASES if len(case.specs) > 1], ids=repr)
 def test_holding_inputs_constant_changes_nothing(case):
     """Each input alone, and all but each: a plain array must act as an unasked Variable does."""
@@ -79,6 +80,7 @@ def test_each_input_alone_through_order_4(case):
         check_grad(lambda x, i=i: f(*arrays[:i], x, *arrays[i + 1 :]), array, order=4)
 
 
+@pytest.mark.sweep(180)
 @every_case
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_dtype_is_kept_at_every_order(case, dtype):
@@ -124,6 +126,7 @@ class Freezer(Observer):
             y.array.flags.writeable = False
 
 
+@pytest.mark.sweep(180)
 @every_case
 @pytest.mark.parametrize("layout", [frozen, scattered])
 def test_layout_is_irrelevant_and_nothing_is_written_to(case, layout):
@@ -132,6 +135,7 @@ def test_layout_is_irrelevant_and_nothing_is_written_to(case, layout):
     assert_same(actual, plain(case)[:4], 1e-12)
 
 
+@pytest.mark.sweep(180)
 @every_case
 def test_without_a_graph_the_values_are_the_same(case):
     f, arrays = case.bind(), case.inputs()

@@ -74,6 +74,7 @@ def test_cudnn_is_tried_wherever_it_can_matter():
     assert found == names - {"sin", "leaky_relu"}
 
 
+@pytest.mark.sweep(60)
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_through_order_4(function, gpu):
     sweep(function, check, gpu, np.float64, 4, policies=OFF_AND_ON)

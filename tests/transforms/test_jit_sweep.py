@@ -71,11 +71,13 @@ def on_cpu(orders):
     return [[minichain.backend.to_cpu(array) for array in arrays] for arrays in orders]
 
 
+@pytest.mark.sweep(90)
 @every_case
 def test_the_results_can_be_differentiated_through_order_4(case):
     check_outside(case)
 
 
+@pytest.mark.sweep(90)
 @every_case
 def test_four_orders_compile_as_one_program(case):
     check_inside(case)
@@ -124,6 +126,7 @@ def with_arrays():
             yield case
 
 
+@pytest.mark.sweep(20)
 @pytest.mark.parametrize("case", list(with_arrays()), ids=repr)
 def test_labels_masks_and_indices_may_be_arguments(case):
     real = []

@@ -228,9 +228,8 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(60), *(pytest.param(i, marks=pytest.mark.slow) for i in range(60, 400))]
-)
+@pytest.mark.sweep(30)
+@pytest.mark.parametrize("seed", range(400))
 def test_random_programs_on_rows_that_are_left_out(seed):
     rng = np.random.default_rng(seed)
     steps, good = rng.choice(STEPS, 3), rng.uniform(1.5, 2, (1, 2))

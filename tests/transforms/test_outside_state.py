@@ -187,10 +187,9 @@ def loop(f):
     return lambda xs: F.stack([f(x) for x in xs])
 
 
+@pytest.mark.sweep(60)
 @quiet
-@pytest.mark.parametrize(
-    "seed", [*range(150), *(pytest.param(i, marks=pytest.mark.slow) for i in range(150, 1000))]
-)
+@pytest.mark.parametrize("seed", range(1000))
 def test_random_functions_over_random_state(seed):
     for ours, plain, shape in (
         (jit, lambda f: f, 2),

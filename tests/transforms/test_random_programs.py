@@ -72,9 +72,8 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(25), *(pytest.param(i, marks=pytest.mark.slow) for i in range(25, 120))]
-)
+@pytest.mark.sweep(12)
+@pytest.mark.parametrize("seed", range(120))
 def test_a_stack_of_transforms(seed):
     rng = np.random.default_rng(seed)
     transformed = by_hand = random_program(rng)

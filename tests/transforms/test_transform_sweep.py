@@ -45,6 +45,7 @@ def check_taylor(case, convert=np.asarray, wrap=lambda f: f):
     assert_same(on_cpu(found), along_a_line(case.bind(), case.inputs(), directions(case), 4), 1e-11)
 
 
+@pytest.mark.sweep(180)
 @every_case
 def test_taylor_mode_through_order_4(case):
     check_taylor(case)
@@ -56,6 +57,7 @@ def test_taylor_mode_under_jit(case):
     check_taylor(case, wrap=minichain.jit)
 
 
+@pytest.mark.sweep(90)
 @every_case
 def test_forward_mode_without_a_graph(case):
     f, vs = case.bind(), directions(case)
@@ -123,6 +125,7 @@ def check_vmap_inside(case, convert=np.asarray, subsets=True):
             assert_same(on_cpu([[y.array[i, ...] for y in ys] for ys in found]), expected, 1e-11)
 
 
+@pytest.mark.sweep(180)
 @fixed_cases
 def test_four_orders_are_batched_with_no_loop(case):
     check_vmap_inside(case)
@@ -147,6 +150,7 @@ def test_batched_noise_is_the_same_at_every_order(case):
     assert batched.fallback_reason is None
 
 
+@pytest.mark.sweep(30)
 @pytest.mark.parametrize("share_inputs", [False, True])
 @pytest.mark.parametrize("case", list(with_arrays()), ids=repr)
 def test_each_example_may_have_its_own_labels_masks_and_indices(case, share_inputs):
