@@ -1,5 +1,6 @@
 """Set-up shared by the tests and by the examples in docstrings."""
 
+import gc
 import importlib
 import os
 from importlib.util import find_spec
@@ -24,6 +25,18 @@ def pytest_configure(config):
     if config.getoption("numprocesses", None):
         for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS":
             os.environ.setdefault(name, "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hide pytest's objects from the garbage collector, which would walk them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # graphs have many objects, and no cycles to find
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -137,6 +137,7 @@ def test_a_closed_gate_stops_an_infinite_gradient(gate, steep):
         assert series(lambda x: steep(GATES[gate](x)), -1, 4)[1:] == [0, 0, 0, 0]
 
 
+@pytest.mark.sweep(14)
 @pytest.mark.parametrize("gate", GATES)
 @pytest.mark.parametrize(
     "steep",
@@ -168,6 +169,7 @@ BETWEEN = {
 }
 
 
+@pytest.mark.sweep(30)
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("between", BETWEEN)
 @pytest.mark.parametrize(

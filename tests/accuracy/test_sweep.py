@@ -134,9 +134,15 @@ def faults(formula, dtype, compiled=False):
 
 # is_right judges each NaN.
 pytestmark = pytest.mark.filterwarnings("ignore:A derivative is NaN")
-every_formula = pytest.mark.parametrize("formula", FORMULAS, ids=repr)
+COSTLY = {"np.corrcoef"}  # as much as half of all the others together
+every_formula = pytest.mark.parametrize(
+    "formula",
+    [pytest.param(f, marks=[pytest.mark.slow] * (f.name in COSTLY)) for f in FORMULAS],
+    ids=repr,
+)
 
 
+@pytest.mark.sweep(100)
 @every_formula
 @pytest.mark.parametrize("dtype", ["f", *(pytest.param(d, marks=pytest.mark.slow) for d in "ed")])
 def test_against_mpmath(formula, dtype):

@@ -7,6 +7,7 @@ import minichain
 import minichain.functions as F
 from minichain import FunctionNode, Variable
 from minichain.checks.held import attribute_arrays
+from minichain.core.observer import Observer
 from minichain.functions.array.cast import Cast
 from minichain.functions.linalg.ties import FirstOrderAtTies
 from minichain.gradient_check.kinds import Claims, false_claim
@@ -28,15 +29,21 @@ class Classes(Claims):
             self.seen.add(type(function))
 
 
-def classes_of(case, order):
-    with Classes() as classes:
-        derivatives(case.bind(), case.inputs(), order)
-    return classes.seen
+class Census(Observer):
+    """Only notes the nodes' classes, which is much quicker than checking them."""
+
+    def __init__(self):
+        self.seen = set()
+
+    def after_forward(self, function, inputs, outputs):
+        self.seen.add(type(function))
 
 
+@pytest.mark.sweep(180)
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_every_node_is_pure_and_of_the_kind_that_it_claims(case):
-    classes_of(case, 3)
+    with Classes():
+        derivatives(case.bind(), case.inputs(), 3)
 
 
 def test_the_casts_that_only_narrow_dtypes_need():
@@ -80,7 +87,10 @@ def test_the_cases_reach_every_class():
         waiting += [c for c in cls.__subclasses__() if c.__module__.startswith("minichain.")]
     concrete = {cls for cls in classes if cls._kind or not cls.__subclasses__()}
     assert {cls.__name__ for cls in concrete if not cls._kind} <= NO_PROMISE
-    reached = set().union(*(classes_of(case, 3) for case in CASES))
+    with Census() as census:
+        for case in CASES:
+            derivatives(case.bind(), case.inputs(), 3)
+    reached = census.seen
     missed = {cls.__name__ for cls in concrete - reached - {Cast, FirstOrderAtTies} if cls._kind}
     assert missed - ONLY_ONCE_IMPORTED == ONLY_IN_PROGRAMS | ONLY_ON_A_GPU
 

@@ -16,6 +16,7 @@ def multiplied_out(x):
     return F.stack(list(itertools.accumulate(F.separate(x), lambda a, b: a * b)))
 
 
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("zeros", list(itertools.product([0, 1], repeat=5)), ids=str)
 def test_exact_through_order_4_wherever_the_zeros_are(zeros):
     x = np.array([2.0, -3.0, 0.5, 5.0, -1.0]) * zeros

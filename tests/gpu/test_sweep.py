@@ -96,6 +96,8 @@ def check_transforms(case, gpu):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", FUNCTIONS)
+# Transforms bring no kernels of their own, and test_through_order_4 runs the others on the host.
+@pytest.mark.parametrize("gpu", ["strict", REAL], indirect=True)
 def test_under_jit_taylor_mode_and_vmap(function, gpu):
     sweep(function, check_transforms, gpu, policies=OFF_AND_ON)
 

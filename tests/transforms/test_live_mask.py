@@ -86,6 +86,7 @@ MODES = {
 }
 
 
+@pytest.mark.sweep(100)
 @pytest.mark.parametrize("record", [False, True])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("f", "x", "expected"), CASES)
@@ -95,6 +96,7 @@ def test_every_order_in_every_mode(f, x, expected, mode, record):
     assert_allclose(found, expected[: len(found)], 1e-12)
 
 
+@pytest.mark.sweep(18)
 @pytest.mark.parametrize("mode", ["reverse", "taylor"])
 @pytest.mark.parametrize(("f", "x", "expected"), CASES[:-1])
 def test_under_jit_and_vmap(f, x, expected, mode):
@@ -228,7 +230,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.sweep(30)
+@pytest.mark.sweep(20)
 @pytest.mark.parametrize("seed", range(400))
 def test_random_programs_on_rows_that_are_left_out(seed):
     rng = np.random.default_rng(seed)

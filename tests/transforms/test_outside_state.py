@@ -187,7 +187,7 @@ def loop(f):
     return lambda xs: F.stack([f(x) for x in xs])
 
 
-@pytest.mark.sweep(60)
+@pytest.mark.sweep(50)
 @quiet
 @pytest.mark.parametrize("seed", range(1000))
 def test_random_functions_over_random_state(seed):

@@ -37,6 +37,7 @@ def test_a_links_jacobian_takes_little_more_than_its_result():
     assert peak(lambda: minichain.jacobian(lambda link: link(x), model)) < 3 * 26
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize(
     "wrap", [lambda f: f, minichain.jit, lambda f: lambda x: minichain.vmap(f)(x[None])]
 )

@@ -97,6 +97,7 @@ class Reader(minichain.Chain):
         return self.head(h)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("chunk_size", [None, 1, 4])
 @pytest.mark.parametrize("make", [convolutional, Reader])
 def test_per_example_gradients_of_a_link(make, chunk_size, monkeypatch):
