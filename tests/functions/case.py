@@ -130,7 +130,8 @@ def families(table):
     """Import the files in the folder ``families`` that stands beside the file ``table``."""
     folder = Path(table).parent
     names = sorted(path.stem for path in folder.glob("families/*.py"))
-    return [import_module(f"tests.{folder.name}.families.{name}") for name in names]
+    package = ".".join(folder.relative_to(Path(__file__).parents[2]).parts)
+    return [import_module(f"{package}.families.{name}") for name in names]
 
 
 def _map(convert, value):

@@ -4,8 +4,8 @@ import pytest
 
 from minichain import Variable
 from minichain.backend import to_cpu
+from tests.functions.numpy.test_numpy import assert_equal
 from tests.functions.numpy_expressions import CONSTANT, OTHERS, READING, cases_of
-from tests.functions.test_numpy import assert_equal
 
 #: These make a NumPy array or a list of their own, which does not mix with a GPU's.
 ON_THE_HOST = "np.zeros(", "np.ones(", "np.eye(", "np.arange(", "np.poly1d(", "z[[np."

@@ -16,7 +16,7 @@ from minichain.compat.function import Function
 from minichain.core.observer import Observer
 from minichain.curvature import Hessian
 from tests.core.nodes import Product, SinCos
-from tests.test_hard_cases import BETWEEN
+from tests.functions.test_hard_cases import BETWEEN
 from tests.transforms.support import values
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")

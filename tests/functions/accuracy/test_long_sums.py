@@ -10,7 +10,7 @@ import minichain
 import minichain.functions as F
 from minichain import Variable
 from minichain.backend.reduce import inner, product, quick_total, total
-from tests.accuracy.test_sweep import MULTIPLE
+from tests.functions.accuracy.test_sweep import MULTIPLE
 
 N = 70_001  # more than float16 can hold, and no multiple of a block's length
 

@@ -7,7 +7,7 @@ from mpmath import mpf, sqrt
 
 from minichain import Link, optimizer_hooks, optimizers, serializers
 from minichain.optimizers.optimizer import GradientMethod
-from tests.accuracy.test_sweep import MULTIPLE
+from tests.functions.accuracy.test_sweep import MULTIPLE
 
 every_dtype = pytest.mark.parametrize("dtype", ["e", "f", "d"])
 FACTORS = 1, 0.5, 0.75, 0.125  # of the gradient, step by step

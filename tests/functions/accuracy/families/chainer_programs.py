@@ -1,7 +1,7 @@
 """Resampling, local response normalization and the distributions."""
 
 import minichain.functions as F
-from tests.accuracy.formula import NOTHING_WIDER, Formula, image, rows
+from tests.functions.accuracy.formula import NOTHING_WIDER, Formula, image, rows
 
 DATA_MOVEMENT = ["binary_accuracy", "transpose_sequence"]
 

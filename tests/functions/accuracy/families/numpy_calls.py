@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special as sp
 from mpmath import mpf
 
-from tests.accuracy.formula import NOTHING_WIDER, Formula, cancelling, each, rows
-from tests.accuracy.series import ORDER, Series, arctan, exp, lift, log, sin
+from tests.functions.accuracy.formula import NOTHING_WIDER, Formula, cancelling, each, rows
+from tests.functions.accuracy.series import ORDER, Series, arctan, exp, lift, log, sin
 
 #: The special functions are slow at thousands of bits, and nothing that uses them needs as many.
 BITS = 400

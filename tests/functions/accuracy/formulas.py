@@ -10,7 +10,7 @@ from mpmath import hypot
 
 import minichain
 import minichain.functions as F
-from tests.accuracy.formula import (
+from tests.functions.accuracy.formula import (
     LAST_FACTOR,
     NOTHING_WIDER,
     Formula,
@@ -20,7 +20,7 @@ from tests.accuracy.formula import (
     labels,
     rows,
 )
-from tests.accuracy.series import arctan, cos, erf, exp, lift, log, normal_cdf, sin
+from tests.functions.accuracy.series import arctan, cos, erf, exp, lift, log, normal_cdf, sin
 from tests.functions.case import families
 
 #: Their results and derivatives only copy, choose or count elements, so nothing is rounded.

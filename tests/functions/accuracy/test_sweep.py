@@ -17,10 +17,10 @@ from mpmath import mpf
 import minichain
 import minichain.functions as F
 from minichain import Variable
-from tests.accuracy import series
-from tests.accuracy.formula import Formula
-from tests.accuracy.formulas import DATA_MOVEMENT, FORMULAS, inputs
-from tests.accuracy.series import ORDER, Series
+from tests.functions.accuracy import series
+from tests.functions.accuracy.formula import Formula
+from tests.functions.accuracy.formulas import DATA_MOVEMENT, FORMULAS, inputs
+from tests.functions.accuracy.series import ORDER, Series
 
 MULTIPLE = 16
 
@@ -162,7 +162,7 @@ def test_every_public_function_is_swept_or_only_moves_data():
 
 
 def test_every_exception_is_in_the_docs():
-    rules = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+    rules = (Path(__file__).parents[3] / "docs" / "rules.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| ([^|]+) \|", rules.split("## Accuracy")[1].split("\n## ")[0], re.M)
     used = {name for formula in FORMULAS for name in formula.exceptions}
     assert used | {"A derivative on the way"} <= set(listed)

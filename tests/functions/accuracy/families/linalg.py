@@ -5,8 +5,8 @@ import math
 from mpmath import hypot
 
 import minichain.functions as F
-from tests.accuracy.formula import LAST_FACTOR, NOTHING_WIDER, Formula, rows
-from tests.accuracy.series import log
+from tests.functions.accuracy.formula import LAST_FACTOR, NOTHING_WIDER, Formula, rows
+from tests.functions.accuracy.series import log
 
 
 def matrix(*entries):

@@ -21,7 +21,7 @@ from tests.transforms.test_jit_sweep import decoys
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 NAN, INF = math.nan, math.inf
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from mpmath import mpf, pi, sqrt
 
 import minichain.functions as F
-from tests.accuracy.formula import Formula, rows
-from tests.accuracy.series import exp
+from tests.functions.accuracy.formula import Formula, rows
+from tests.functions.accuracy.series import exp
 
 
 def tanh_gelu(x):
