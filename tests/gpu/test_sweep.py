@@ -74,6 +74,7 @@ def test_cudnn_is_tried_wherever_it_can_matter():
     assert found == names - {"sin", "leaky_relu"}
 
 
+@pytest.mark.sweep(60)
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_through_order_4(function, gpu):
     sweep(function, check, gpu, np.float64, 4, policies=OFF_AND_ON)
@@ -95,6 +96,8 @@ def check_transforms(case, gpu):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", FUNCTIONS)
+# Transforms bring no kernels of their own, and test_through_order_4 runs the others on the host.
+@pytest.mark.parametrize("gpu", ["strict", REAL], indirect=True)
 def test_under_jit_taylor_mode_and_vmap(function, gpu):
     sweep(function, check_transforms, gpu, policies=OFF_AND_ON)
 

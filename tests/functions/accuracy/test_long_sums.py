@@ -10,7 +10,7 @@ import minichain
 import minichain.functions as F
 from minichain import Variable
 from minichain.backend.reduce import inner, product, quick_total, total
-from tests.accuracy.test_sweep import MULTIPLE
+from tests.functions.accuracy.test_sweep import MULTIPLE
 
 N = 70_001  # more than float16 can hold, and no multiple of a block's length
 
@@ -130,6 +130,7 @@ def long_array(dtype, layout):
     return row.astype(float), Variable(LAYOUTS[layout](np.tile(row, (N, 1))))
 
 
+@pytest.mark.sweep(56)
 @every_dtype
 @every_layout
 @pytest.mark.parametrize("name", SUMS)
@@ -141,6 +142,7 @@ def test_sums(name, layout, dtype):
         assert_accurate(SUMS[name](x), N * row, dtype)
 
 
+@pytest.mark.sweep(24)
 @every_dtype
 @every_layout
 @pytest.mark.parametrize("name", MEANS)

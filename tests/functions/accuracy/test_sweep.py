@@ -17,10 +17,10 @@ from mpmath import mpf
 import minichain
 import minichain.functions as F
 from minichain import Variable
-from tests.accuracy import series
-from tests.accuracy.formula import Formula
-from tests.accuracy.formulas import DATA_MOVEMENT, FORMULAS, inputs
-from tests.accuracy.series import ORDER, Series
+from tests.functions.accuracy import series
+from tests.functions.accuracy.formula import Formula
+from tests.functions.accuracy.formulas import DATA_MOVEMENT, FORMULAS, inputs
+from tests.functions.accuracy.series import ORDER, Series
 
 MULTIPLE = 16
 
@@ -134,9 +134,15 @@ def faults(formula, dtype, compiled=False):
 
 # is_right judges each NaN.
 pytestmark = pytest.mark.filterwarnings("ignore:A derivative is NaN")
-every_formula = pytest.mark.parametrize("formula", FORMULAS, ids=repr)
+COSTLY = {"np.corrcoef"}  # as much as half of all the others together
+every_formula = pytest.mark.parametrize(
+    "formula",
+    [pytest.param(f, marks=[pytest.mark.slow] * (f.name in COSTLY)) for f in FORMULAS],
+    ids=repr,
+)
 
 
+@pytest.mark.sweep(100)
 @every_formula
 @pytest.mark.parametrize("dtype", ["f", *(pytest.param(d, marks=pytest.mark.slow) for d in "ed")])
 def test_against_mpmath(formula, dtype):
@@ -156,7 +162,7 @@ def test_every_public_function_is_swept_or_only_moves_data():
 
 
 def test_every_exception_is_in_the_docs():
-    rules = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+    rules = (Path(__file__).parents[3] / "docs" / "rules.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| ([^|]+) \|", rules.split("## Accuracy")[1].split("\n## ")[0], re.M)
     used = {name for formula in FORMULAS for name in formula.exceptions}
     assert used | {"A derivative on the way"} <= set(listed)
