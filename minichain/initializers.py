@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape
+from minichain.backend.arrays import Array, Shape, is_array
 from minichain.backend.device import Device, get_device, get_device_from_array, to_cpu
 from minichain.core.config import config
+from minichain.core.variable import Variable
 
 __all__ = [
     "Constant",
@@ -238,7 +239,8 @@ def as_initializer(spec: Any, default: Any = None) -> Any:
         return LeCunNormal()
     if callable(spec):
         return spec
-    if isinstance(spec, int | float) or hasattr(spec, "strides"):
+    is_traced = isinstance(spec, Variable) and spec.stands_for_array  # an argument under jit
+    if isinstance(spec, int | float | np.generic) or is_array(spec) or is_traced:
         return Constant(spec)
     raise TypeError(
         f"an initializer is a number, an array or a callable, not {type(spec).__name__}"

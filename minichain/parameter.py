@@ -47,11 +47,16 @@ class Parameter(Variable):
     def is_initialized(self) -> bool:
         return self._array is not None
 
+    @property
+    def _initial_dtype(self) -> Any:
+        # Any callable is an initializer, and only some have a dtype.
+        dtype = getattr(self.initializer, "dtype", None) if callable(self.initializer) else None
+        return config.dtype if dtype is None else dtype
+
     def initialize(self, shape: int | Shape) -> None:
         """Make the array from the initializer."""
         fill: Any = np.nan if self.initializer is None else self.initializer
-        dtype = getattr(fill, "dtype", None) if callable(fill) else None
-        array = np.empty(shape, config.dtype if dtype is None else dtype)
+        array = np.empty(shape, self._initial_dtype)
         if callable(fill):
             fill(array)
         else:

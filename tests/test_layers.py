@@ -18,7 +18,7 @@ LAYERS = [
     ["core"],
     ["parameter", "tracing"],
     ["functions"],
-    ["strays", "converting", "link", "sequential", "initializers", "reporter"],
+    ["converting", "link", "sequential", "initializers", "reporter"],
     ["transforms"],
     ["derivatives", "implicit_functions", "distributions", "download"],
     ["links", "optimizers", "optimizer_hooks", "serializers", "dataset", "datasets", "iterators"],

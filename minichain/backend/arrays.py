@@ -41,6 +41,11 @@ def get_array_module(*values: object) -> Any:
     return np
 
 
+def is_array(value: Any) -> bool:
+    """Whether this is a NumPy or CuPy array, of any dtype. A NumPy scalar is not."""
+    return isinstance(value, get_array_module(value).ndarray)
+
+
 def on_gpu(array: Array) -> bool:
     """Whether an operation's input is a CuPy array. Quicker than :func:`get_array_module`."""
     return not isinstance(array, _ON_CPU)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, is_array
 
 _ANYWHERE = nullcontext()
 
@@ -99,6 +99,11 @@ def to_cpu(array: Array) -> Array:
 def to_gpu(array: Array, device: Device | int | str | None = None) -> Array:
     """Return a CuPy array: on the first GPU, unless ``device`` names another."""
     return get_device(0 if device is None else device).send(array)
+
+
+def send_if_array(value: Any, device: Device) -> Any:
+    """Move an array of numbers to ``device``, and leave anything else as it is."""
+    return device.send(value) if is_array(value) and value.dtype.kind in "fiub" else value
 
 
 def require_current_gpu(label: str, arrays: Sequence[Array]) -> None:

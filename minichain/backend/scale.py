@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.arrays import Array, get_array_module, on_gpu
+from minichain.backend.device import beside
 from minichain.backend.reduce import widened
 
 
@@ -17,6 +18,20 @@ def fits(number: float, dtype: Any) -> bool:
         return True  # or at least, no other dtype would do better
     limits = np.finfo(dtype)
     return float(limits.tiny) <= abs(number) <= float(limits.max)
+
+
+def cast_in_range(x: Array, dtype: np.dtype[Any]) -> Array | None:
+    """Convert to ``dtype``, or return None if a value is too large for it.
+
+    Floats may be rounded, but must not turn infinite. Anything else must stay exactly as it is.
+    """
+    xp = get_array_module(x)
+    with beside(x), np.errstate(over="ignore", under="ignore"):
+        y = x.astype(dtype, copy=False)
+        if np.can_cast(x.dtype, dtype):
+            return y
+        is_lost = xp.isinf(y) & xp.isfinite(x) if dtype.kind in "fc" else y != x
+        return None if is_lost.any() else y
 
 
 def largest(x: Array, axes: tuple[int, ...]) -> Array:

@@ -10,6 +10,7 @@ from minichain.checks.frames import is_ours
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable
 from minichain.link import Link
+from minichain.link.saving import keyed_params
 from minichain.optimizers.update_rule import Hooks, Hyperparameter, UpdateRule
 from minichain.parameter import Parameter
 
@@ -53,7 +54,7 @@ class Optimizer(Hooks):
         """Start afresh on ``link``, with no hooks, and return the optimizer."""
         if not isinstance(link, Link):
             raise TypeError(f"setup takes a Link, not {type(link).__name__}")
-        link._refuse_strays()
+        link._refuse_unregistered()
         self.target, self.t, self.epoch, self._hooks = link, 0, 0, {}
         return self
 
@@ -186,7 +187,7 @@ class GradientMethod(Optimizer):
         """Save or load the counters and each rule's state, but no settings or weights."""
         super().serialize(serializer)
         self._claim_params()
-        for key, param in self.target._keyed_params():
+        for key, param in keyed_params(self.target):
             param.update_rule.serialize(serializer[key], param)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.arrays import Array, describe
-from minichain.backend.device import beside, to_cpu
+from minichain.backend.device import beside, send_if_array, to_cpu
 from minichain.parameter import Parameter
 from minichain.serializers.protocol import Deserializer
 
@@ -129,8 +129,7 @@ class UpdateRule(Hooks):
             self.init_state(param)
         device = param.device
         for name, value in self.state.items():
-            if hasattr(value, "strides") and not isinstance(value, np.generic):
-                self.state[name] = device.send(value)
+            self.state[name] = send_if_array(value, device)
 
     def serialize(self, serializer: Any, param: Parameter | None = None) -> None:
         """Save or load ``t`` and the state."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from minichain.link import Order
+from minichain.link.saving import Order
 from minichain.serializers.archive import Archive, open_archive
 from minichain.serializers.files import File, collect, loading, matcher, reading, writing
 from minichain.serializers.protocol import (

@@ -4,15 +4,15 @@ import copy
 import json
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape, get_array_module
+from minichain.backend.arrays import Array, Shape, is_array
 from minichain.backend.device import beside, get_device_from_array, to_cpu
 from minichain.backend.memory import same_bytes
-from minichain.link import ListKey, Order
+from minichain.backend.scale import cast_in_range
+from minichain.link.saving import ListKey, Order
 
 __all__ = ["AbstractSerializer", "CheckpointError", "Deserializer", "Serializer"]
 
@@ -220,12 +220,12 @@ class Deserializer(AbstractSerializer):
         return array if dtype is None else self._converted(key, array, np.dtype(dtype))
 
     def _converted(self, key: str, array: Array, dtype: np.dtype[Any]) -> Array:
-        """Rounding is fine, but a float must not turn infinite, nor an integer wrap around."""
-        with suppress(FloatingPointError), np.errstate(over="raise", under="ignore"):
-            result = array.astype(dtype, copy=False)
-            if dtype.kind not in "iu" or np.array_equal(result, array):
-                return result
-        raise CheckpointError(f"its {self.shown(key)} holds a number that is too large for {dtype}")
+        if (result := cast_in_range(array, dtype)) is None:
+            what = "a text" if dtype.kind in "US" else "a number"
+            raise CheckpointError(
+                f"its {self.shown(key)} holds {what} that is too large for {dtype}"
+            )
+        return result
 
     def shape_of(self, key: str) -> Shape | None:
         """Return the shape that an entry claims, without reading it. None if it has no value."""
@@ -294,10 +294,6 @@ def some(keys: Any, shown: Callable[[str], str] = repr) -> str:
     """List the first few keys, for an error."""
     first = ", ".join(map(shown, sorted(keys)[:4]))
     return f"[{first}]" + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
-
-
-def is_array(value: Any) -> bool:
-    return isinstance(value, get_array_module(value).ndarray)
 
 
 def to_numpy(key: str, value: Any) -> Array:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, is_array
 from minichain.link import Link
 from minichain.serializers.archive import FREE_BYTES
 from minichain.serializers.files import File, collect, listed, loading, matcher, reading, writing
@@ -22,7 +22,6 @@ from minichain.serializers.protocol import (
     Deserializer,
     Entry,
     Serializer,
-    is_array,
     some,
     to_numpy,
 )

@@ -15,7 +15,7 @@ _PLAIN = {int, float, bool, str, type(None)}
 _TABLES = {"_params", "_persistent", "_children", "_left_out", "_stands_for"}
 
 
-def refuse_strays(tree: list[Any], link_class: type[Any], quick: bool = False) -> None:
+def refuse_unregistered(tree: list[Any], link_class: type[Any], quick: bool = False) -> None:
     """Raise an error if a link in ``tree`` holds something to train or save that is not in it.
 
     This waits until the tree is used, because until then any link may still register them.

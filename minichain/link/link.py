@@ -1,27 +1,24 @@
-"""Link, Chain and ChainList: a model is a tree of objects that own Parameters."""
+"""Link: a model is a tree of objects that own Parameters."""
 
 from __future__ import annotations
 
 import copy
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from minichain.backend.arrays import Shape, describe
-from minichain.backend.device import Device, get_device, using_device
-from minichain.converting import convert_param, converted, overflows
+from minichain.backend.arrays import Shape
+from minichain.backend.device import Device, get_device, send_if_array
 from minichain.core.config import config, using_config
 from minichain.core.variable import Variable
 from minichain.initializers import NaN
+from minichain.link import copying, dtypes, saving
+from minichain.link.unregistered import refuse_unregistered
 from minichain.parameter import Parameter
-from minichain.strays import refuse_strays
-
-__all__ = ["Chain", "ChainList", "Link"]
 
 
 class Link:
@@ -108,8 +105,8 @@ class Link:
                 raise ValueError(f"{name} is registered. To freeze a link, use disable_update.")
         self._left_out = (*self._left_out, *names)
 
-    def _refuse_strays(self) -> None:
-        refuse_strays(list(self.links()), Link)
+    def _refuse_unregistered(self) -> None:
+        refuse_unregistered(list(self.links()), Link)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter) and self.within_init_scope:
@@ -187,7 +184,7 @@ class Link:
     def _all_names(self) -> Iterator[tuple[str, Parameter]]:
         """Like namedparams, but give a shared Parameter under each of its names."""
         links = list(self.namedlinks())
-        refuse_strays([link for _, link in links], Link, quick=True)
+        refuse_unregistered([link for _, link in links], Link, quick=True)
         for path, link in links:
             for name, param in link._own_params():
                 yield f"{path.rstrip('/')}/{name}", param
@@ -244,17 +241,7 @@ class Link:
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of a link of the same structure to this one's."""
-        pairs = self._paired_with(link)
-        if any(own is other for own, other in pairs):
-            raise ValueError(
-                "these links share Parameters, and so gradients, which addgrads would double. "
-                'For a link with gradients of its own, use copy("copy") and copyparams.'
-            )
-        for own, other in pairs:
-            if other.grad is not None:
-                grad = own.device.send(other.grad)
-                with using_device(own.device):
-                    own.grad = grad.copy() if own.grad is None else own.grad + grad
+        copying.add_grads(self, link)
 
     def disable_update(self) -> None:
         """Freeze the Parameters: optimizers leave them as they are."""
@@ -293,15 +280,7 @@ class Link:
         return twin
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
-        # A stored result, such as an LSTM's state, must not lead back to this link's Parameters.
-        twin = memo[id(self)] = copy.copy(self)
-        outer, memo["in a link"] = memo.get("in a link"), False
-        for _, param in self._own_params():  # inside a transform, these have a graph to keep
-            copy.deepcopy(param, memo)
-        memo["in a link"] = True
-        vars(twin).update(copy.deepcopy(vars(twin), memo))
-        memo["in a link"] = outer
-        return twin
+        return copying.deep_copy(self, memo)
 
     def _sharing_copy(self) -> Self:
         twin = copy.copy(self)
@@ -317,35 +296,14 @@ class Link:
         for child in self.children():
             child._reinitialize()
 
-    #: Bound in sequential.py, since it returns a Sequential.
+    #: Bound in minichain/sequential.py, since it returns a Sequential.
     repeat: Callable[..., Any]
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
         """Take the values of a link of the same structure."""
-        pairs = self._paired_with(link)
-        if any(own._array is not None and other._array is None for own, other in pairs):
-            raise ValueError("the other link has Parameters with no values yet: call it once first")
-        for own, other in pairs:
-            if other._array is not None:
-                dtype = other.dtype if own._array is None else own.dtype
-                with using_device(own.device):
-                    own.array = own.device.send(other.array).astype(dtype)
+        copying.copy_params(self, link)
         if copy_persistent:
-            sources = dict(link.namedlinks())
-            for path, target in self.namedlinks():
-                for name in target._persistent:
-                    value = copy.deepcopy(getattr(sources[path], name))
-                    setattr(target, name, _sent(value, target.device))
-
-    def _paired_with(self, link: Link) -> list[tuple[Parameter, Parameter]]:
-        others, pairs = dict(link._all_names()), []
-        for path, own in self.namedparams():
-            if (other := others.get(path)) is None:
-                raise ValueError(f"the other link has no Parameter {path}")
-            if own._array is not None and other._array is not None and own.shape != other.shape:
-                raise ValueError(f"{path} is {describe(own)}, but {describe(other)} in the other")
-            pairs.append((own, other))
-        return pairs
+            copying.copy_persistent(self, link)
 
     # Dtypes
 
@@ -359,16 +317,7 @@ class Link:
         >>> L.Linear(3, 2).astype(np.float64).W.dtype
         dtype('float64')
         """
-        if dtype is None or (dtype := np.dtype(dtype)) not in (np.float16, np.float32, np.float64):
-            raise TypeError(f"a link's dtype must be float16, float32 or float64, not {dtype}")
-        for path, link in self.namedlinks():
-            for name, array in link._convertible().items():
-                if overflows(array, dtype):
-                    where = f"{path.rstrip('/')}/{name}"
-                    raise ValueError(f"{where} holds a number that is too large for {dtype}")
-        for link in self.links():
-            with using_device(link.device):
-                link._convert(dtype)
+        dtypes.convert_tree(self, dtype)
         return self
 
     def _convertible(self) -> dict[str, Any]:
@@ -380,9 +329,9 @@ class Link:
     def _convert(self, dtype: np.dtype[Any]) -> None:
         """Do :meth:`astype` for this link alone. A shared link is asked more than once."""
         for _, param in self._own_params():
-            convert_param(param, dtype)
+            dtypes.convert_param(param, dtype)
         for name, value in self._persistent.items():
-            self._persistent[name] = converted(value, dtype)
+            self._persistent[name] = dtypes.converted(value, dtype)
 
     # Devices
 
@@ -402,7 +351,7 @@ class Link:
         for _, param in self._own_params():
             param.to_device(device)
         for name, value in self._persistent.items():
-            self._persistent[name] = _sent(value, device)
+            self._persistent[name] = send_if_array(value, device)
         for child in self.children():
             child.to_device(device)
         self._device = device
@@ -420,231 +369,13 @@ class Link:
 
     def serialize(self, serializer: Any) -> None:
         """Save or load, whichever ``serializer`` does: see :mod:`minichain.serializers`."""
-        self._refuse_strays()
-        for name, param in self._own_params():
-            dtype = getattr(getattr(param, "initializer", None), "dtype", None)
-            dtype = config.dtype if dtype is None else dtype
-            array = serializer.rebind(name, param.array, self._lazy_shape(name), dtype)
-            if array is not param.array:
-                param.array = _sent(array, param.device)
-        for name, value in sorted(self._persistent.items()):
-            self._persistent[name] = _sent(serializer.rebind(name, value), self._device)
-        for key, child in self._keyed_children():
-            child.serialize(serializer[key])
+        self._refuse_unregistered()
+        saving.serialize_link(self, serializer)
 
     def _keyed_children(self) -> Iterable[tuple[str, Link]]:
         """Give each child with its name in checkpoints."""
         return self._named_children()
 
-    def _keyed_params(self) -> Iterator[tuple[tuple[str, ...], Parameter]]:
-        """Give each Parameter with the keys that lead to it; a shared one comes several times."""
-        yield from (((name,), param) for name, param in self._own_params())
-        for key, child in self._keyed_children():
-            yield from (((key, *rest), param) for rest, param in child._keyed_params())
-
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
         """Tell what is already known of a Parameter's shape, to check a checkpoint by."""
         return None
-
-
-class Chain(Link):
-    """A Link that also registers the links assigned inside ``init_scope``.
-
-    Args:
-        links: Children to register, by name.
-
-    >>> class MLP(minichain.Chain):
-    ...     def __init__(self):
-    ...         super().__init__()
-    ...         with self.init_scope():
-    ...             self.l1 = L.Linear(None, 8)
-    ...             self.l2 = L.Linear(8, 2)
-    ...     def forward(self, x):
-    ...         return self.l2(F.relu(self.l1(x)))
-    >>> [path for path, _ in MLP().namedparams()]
-    ['/l1/W', '/l1/b', '/l2/W', '/l2/b']
-    """
-
-    def __init__(self, **links: Link) -> None:
-        super().__init__()
-        self._children: set[str] = set()
-        for name, link in links.items():
-            self.add_link(name, link)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Link):
-            if self.within_init_scope:
-                _adopt(self, name, value)
-                self._children.add(name)
-        else:
-            vars(self).get("_children", set()).discard(name)
-        super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        self._children.discard(name)
-        super().__delattr__(name)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def add_link(self, name: str, link: Link) -> None:
-        """Register a child as the attribute ``name``."""
-        self._require_unused(name)
-        _require_link(link)
-        with self.init_scope():
-            setattr(self, name, link)
-
-    def _named_children(self) -> Iterable[tuple[str, Link]]:
-        return [(name, getattr(self, name)) for name in sorted(self._children)]
-
-    def _sharing_copy(self) -> Self:
-        twin = super()._sharing_copy()
-        twin._children = set(self._children)
-        for name, child in self._named_children():
-            setattr(twin, name, child._sharing_copy())
-        return twin
-
-
-class ChainList(Link, MutableSequence[Any]):
-    """A Link that is a list of links, which are named by their positions.
-
-    >>> layers = minichain.ChainList(L.Linear(2, 3), L.Linear(3, 1))
-    >>> layers[1].W.shape, layers.count_params()
-    ((1, 3), 13)
-    """
-
-    def __init__(self, *links: Any) -> None:
-        super().__init__()
-        self._items: list[Any] = []
-        self._replace(list(links))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Link) and self.within_init_scope:
-            raise TypeError(f"a ChainList has no named children: append the link {name!r}")
-        super().__setattr__(name, value)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._items.copy())  # so that a loop may add or remove links
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._items[index]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        items = list(self._items)
-        items[index] = value
-        self._replace(items)
-
-    def __delitem__(self, index: Any) -> None:
-        if index == -1 and self._items:  # as pop and clear ask
-            return self._replace([], -1)
-        items = list(self._items)
-        del items[index]
-        self._replace(items)
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _items=self._items.copy())
-        return twin
-
-    def insert(self, index: int, value: Any) -> None:
-        """Add a child before position ``index``."""
-        self._replace([value, *self._items[index:]], index)
-
-    def add_link(self, link: Link) -> None:
-        """Add a child at the end."""
-        self.append(link)
-
-    def _check_item(self, item: Any) -> None:
-        _require_link(item)
-
-    @cached_property
-    def _n_links(self) -> int:
-        return len(_links_among(self._items))
-
-    def _replace(self, items: list[Any], start: int = 0) -> None:
-        """Replace all from ``start`` on. The links before it keep their names."""
-        for item in items:
-            self._check_item(item)
-        kept, links = self._n_links - len(_links_among(self._items[start:])), _links_among(items)
-        self._items[start:] = items
-        self._n_links = kept + len(links)
-        for number, link in enumerate(links, kept):
-            _adopt(self, str(number), link)
-
-    def _named_children(self) -> Iterable[tuple[str, Link]]:
-        return [(str(index), link) for index, link in enumerate(_links_among(self._items))]
-
-    def _keyed_children(self) -> Iterable[tuple[str, Link]]:
-        pairs = list(zip(map(str, self._numbers()), _links_among(self._items), strict=True))
-        order = Order([key for key, _ in pairs], [key for key, x in pairs if _saves_anything(x)])
-        return [(ListKey(key, order), link) for key, link in pairs]
-
-    def _numbers(self) -> Iterable[int]:
-        """Give each link's number in checkpoints."""
-        return range(self._n_links)
-
-    def _sharing_copy(self) -> Self:
-        twin = super()._sharing_copy()
-        twin._items = [x._sharing_copy() if isinstance(x, Link) else x for x in self._items]
-        return twin
-
-
-class Order(NamedTuple):
-    """The keys that a list's links have in a checkpoint, from the first link to the last."""
-
-    keys: list[str]
-    #: The same, without the links that have nothing to save.
-    filled: list[str]
-
-
-class ListKey(str):
-    """The key of a link in a list. Another list may have given that link another key."""
-
-    order: Order
-
-    def __new__(cls, key: str, order: Order) -> Self:
-        self = super().__new__(cls, key)
-        self.order = order
-        return self
-
-    def within(self, stored: Order) -> str:
-        """Return the key of the link that has the same place in a stored list."""
-        own = self.order
-        if own is stored:
-            return self
-        if len(own.filled) == len(stored.filled):
-            # The lists differ only in links that have nothing to save, such as activations.
-            return stored.filled[own.filled.index(self)] if self in own.filled else self
-        place = own.keys.index(self)
-        return stored.keys[place] if place < len(stored.keys) else str(place)
-
-
-def _saves_anything(root: Link) -> bool:
-    return any(
-        link._params or link._persistent or type(link).serialize is not Link.serialize
-        for link in root.links()
-    )
-
-
-def _links_among(items: Iterable[Any]) -> list[Link]:
-    return [item for item in items if isinstance(item, Link)]
-
-
-def _require_link(value: object) -> None:
-    if not isinstance(value, Link):
-        raise TypeError(f"a child must be a Link, not {type(value).__name__}")
-
-
-def _adopt(parent: Link, name: str, child: Link) -> None:
-    child.name = name
-    if parent.device != Device():
-        child.to_device(parent.device)
-
-
-def _sent(value: Any, device: Device) -> Any:
-    """Move an array of numbers to ``device``, and leave anything else as it is."""
-    is_array = hasattr(value, "strides") and not isinstance(value, np.generic)
-    return device.send(value) if is_array and value.dtype.kind in "fiub" else value
