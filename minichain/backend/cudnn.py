@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from minichain.backend import cudnn_binding, kernels
-from minichain.backend.arrays import Array, Placeholder, get_array_module
+from minichain.backend.arrays import Array, get_array_module
 from minichain.backend.cudnn_binding import MAX_SIZE, MODES, CudnnError
 
 _restore_nan = kernels.formula("restore_nan", "T x, T y", "x != x ? x : y")
@@ -99,7 +99,7 @@ def _layout(arrays: tuple[Array, ...], policy: str) -> list[int] | None:
     with no gaps. For the others, our own kernel is quicker than a copy, unless the user insists.
     """
     x = arrays[0]
-    if isinstance(x, Placeholder) or not 0 < x.size <= MAX_SIZE:
+    if policy == "never" or not 0 < x.size <= MAX_SIZE:
         return None
     if any(array.shape != x.shape for array in arrays):  # under vmap, they may only broadcast
         return None

@@ -6,11 +6,12 @@ Those are written out below, from functions on which the libraries agree.
 
 import importlib
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from minichain.backend.arrays import Array, Placeholder, get_array_module, on_gpu
+from minichain.backend.arrays import Array, get_array_module, on_gpu
 from minichain.backend.reduce import widened
 
 
@@ -31,9 +32,9 @@ def special(name: str, x: Array, *others: Array) -> Array:
 
 
 def _librarys(name: str, x: Array, *others: Array) -> Array:
-    if isinstance(x, Placeholder):
-        return getattr(x.tracer, name)(x, *others)
-    module = "cupyx.scipy.special" if on_gpu(x) else "scipy.special"  # both are slow to import
+    # SciPy's ufuncs hand any other kind of array to its own __array_ufunc__.
+    is_cupys = get_array_module(x) is sys.modules.get("cupy")
+    module = "cupyx.scipy.special" if is_cupys else "scipy.special"  # both are slow to import
     return getattr(importlib.import_module(module), name)(x, *others)
 
 

@@ -70,7 +70,7 @@ class Builder:
         """Return the new box of an operation, and those of its inputs and its outputs."""
         order, edges = origin.order if origin else 0, self.diagram.edges
         sources = [self._source(node, array, order) for node, array in inputs[:WIDEST]]
-        box = self._new_box("operation", order, printable(function.label))
+        box = self.diagram.add_box("operation", order, printable(function.label))
         if origin:
             box.details.append(f"for {printable(origin.label)}")
             if origin.serial in self.operations:
@@ -114,7 +114,7 @@ class Builder:
         if node.creator:
             creator = creator or self.operations.get(node.creator.serial)
             order = node.creator.origin.order if node.creator.origin else 0
-        box = self._new_box("value" if node.requires_grad else "constant", order, "")
+        box = self.diagram.add_box("value" if node.requires_grad else "constant", order, "")
         self.values[node], self._nodes[box], box.value = box, node, value
         remarks = ", constant" * (not node.requires_grad) + ", freed" * (array is None)
         box.details.append(describe(node) + remarks)
@@ -153,7 +153,3 @@ class Builder:
         """Return the box that shows this very array as it is now, if one does."""
         box = self._holders[id(array)] if id(array) in self._arrays else None
         return box if box and box.value == small_value(array) else None
-
-    def _new_box(self, kind: Any, order: int, title: str) -> Box:
-        self.diagram.boxes.append(Box(len(self.diagram.boxes), kind, order, title))
-        return self.diagram.boxes[-1]

@@ -5,13 +5,15 @@ from typing import Literal, NamedTuple
 
 from minichain.explain.text import columns, printable
 
+Kind = Literal["operation", "value", "constant"]
+
 
 @dataclass(eq=False)
 class Box:
     """An operation or a value."""
 
     id: int
-    kind: Literal["operation", "value", "constant"]
+    kind: Kind
     #: The pass that made it: 0 for forward, 1 for the first backward, and so on.
     order: int
     title: str
@@ -58,3 +60,7 @@ class Diagram:
     edges: list[Edge] = field(default_factory=list)
     #: What was left out.
     notes: list[str] = field(default_factory=list)
+
+    def add_box(self, kind: Kind, order: int, title: str) -> Box:
+        self.boxes.append(Box(len(self.boxes), kind, order, title))
+        return self.boxes[-1]

@@ -1,7 +1,5 @@
 """Turn a recorded program into the boxes of a diagram."""
 
-from typing import Any
-
 from minichain.backend.arrays import describe
 from minichain.explain.builder import WIDEST
 from minichain.explain.diagram import Box, Diagram, Edge
@@ -14,14 +12,10 @@ def program_diagram(program: Program, limit: int) -> Diagram:
     diagram, names = Diagram(), program.names()
     boxes: dict[int, Box] = {}
 
-    def new_box(kind: Any, order: int, title: str) -> Box:
-        diagram.boxes.append(Box(len(diagram.boxes), kind, order, title))
-        return diagram.boxes[-1]
-
     def box_of(slot: int, order: int) -> Box:
         if slot not in boxes:
             array = program.constants.get(slot)
-            box = boxes[slot] = new_box(
+            box = boxes[slot] = diagram.add_box(
                 "value" if array is None else "constant", order, names[slot]
             )
             box.value = "" if array is None else small_value(array)
@@ -33,7 +27,7 @@ def program_diagram(program: Program, limit: int) -> Diagram:
 
     for step in program.steps[:limit]:
         sources = [box_of(slot, step.order) for slot in step.reads[:WIDEST]]
-        operation = new_box("operation", step.order, printable(step.function.label))
+        operation = diagram.add_box("operation", step.order, printable(step.function.label))
         diagram.edges += [Edge(source, operation) for source in sources]
         diagram.edges += [Edge(operation, box_of(s, step.order)) for s in step.writes[:WIDEST]]
         if source := source_of(step.function):

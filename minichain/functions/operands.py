@@ -8,15 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import (
-    Array,
-    Placeholder,
-    Shape,
-    as_array,
-    describe,
-    get_array_module,
-    on_gpu,
-)
+from minichain.backend.arrays import Array, Shape, as_array, describe, get_array_module, on_gpu
 from minichain.checks.forward import uninitialized
 from minichain.core.config import config
 from minichain.core.function_node import InvalidType, Variables
@@ -74,7 +66,8 @@ def constant(value: Operand, like: Variable) -> Array:
 
 
 def _copy(value: Any, xp: Any) -> Array:
-    return (get_array_module(value) if isinstance(value, Placeholder) else xp).array(value)
+    own = get_array_module(value)
+    return (xp if own is np else own).array(value)  # only what is on the CPU has to move
 
 
 def require_one_device(what: str, *values: Operand) -> None:

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from minichain import functions as F
 from minichain.backend.arrays import Array, Shape
+from minichain.backend.windows import pair
 from minichain.core.variable import Variable
 from minichain.initializers import as_initializer
 from minichain.link import Link
@@ -61,10 +62,10 @@ class Convolution2D(Link):
         return [(name, values[name]) for name in names.split()]
 
     def _weight_shape(self, in_channels: int) -> Shape:
-        return self.out_channels, _per_group(self, in_channels), *_pair(self.ksize)
+        return self.out_channels, _per_group(self, in_channels), *pair(self.ksize, "ksize")
 
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
-        return (self.out_channels, None, *_pair(self.ksize)) if name == "W" else None
+        return (self.out_channels, None, *pair(self.ksize, "ksize")) if name == "W" else None
 
     def forward(self, x: Variable | Array) -> Variable:
         _initialize_for(self, x)
@@ -106,7 +107,7 @@ class Deconvolution2D(Link):
 
     def _weight_shape(self, in_channels: int) -> Shape:
         _per_group(self, in_channels)
-        return in_channels, self.out_channels // self.groups, *_pair(self.ksize)
+        return in_channels, self.out_channels // self.groups, *pair(self.ksize, "ksize")
 
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
         return (None, *self._weight_shape(0)[1:]) if name == "W" else None
@@ -134,7 +135,8 @@ def _set_up(
     if out_channels is None:
         raise ValueError(f"{type(link).__name__} needs out_channels and ksize")
     vars(link).update(in_channels=in_channels, out_channels=out_channels, groups=groups)
-    vars(link).update(ksize=ksize, stride=_pair(stride), pad=_pair(pad), dilate=_pair(dilate))
+    vars(link).update(ksize=ksize, stride=pair(stride, "stride"))
+    vars(link).update(pad=pair(pad, "pad", least=0), dilate=pair(dilate, "dilate"))
     _per_group(link, out_channels)
 
 
@@ -155,8 +157,3 @@ def _per_group(link: Link, channels: int) -> int:
     if link.groups < 1 or channels % link.groups:
         raise ValueError(f"{channels} channels cannot be split into {link.groups} equal groups")
     return channels // link.groups
-
-
-def _pair(value: Any) -> tuple[int, int]:
-    height, width = value if hasattr(value, "__len__") else (value, value)
-    return height, width

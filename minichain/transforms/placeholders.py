@@ -64,6 +64,7 @@ class Trace:
         is_here = all(types[slot].on_gpu == (self._xp is not np) for slot in step.reads)
         if not is_here or getattr(node, "use_cudnn", None) == "always":
             return None
+        vars(node)["use_cudnn"] = "never"  # only our own formulas can be fused
         try:
             outputs = node.forward(tuple(Symbol(self, slot, True) for slot in step.reads))
             writes = [y.slot for y in outputs]

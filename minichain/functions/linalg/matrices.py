@@ -36,16 +36,15 @@ def eye(n: int, like: Variable) -> Variable:
     return as_variable(like.xp.eye(n, dtype=like.dtype))
 
 
-def triangle(a: Variable, lower: bool, strict: bool = False) -> Variable:
-    """Put zeros outside a triangle, and on the diagonal too if ``strict``."""
-    rows, columns = a.xp.arange(a.shape[-2])[:, None], a.xp.arange(a.shape[-1])
-    depth = rows - columns if lower else columns - rows
-    return mask(a, depth >= int(strict))
+def triangle(a: Variable, lower: bool, k: int = 0) -> Variable:
+    """Put zeros outside a triangle, which ends ``k`` diagonals above the main one."""
+    edge, columns = a.xp.arange(a.shape[-2])[:, None] + k, a.xp.arange(a.shape[-1])
+    return mask(a, columns <= edge if lower else columns >= edge)
 
 
 def mirrored(a: Variable, lower: bool) -> Variable:
     """Return the symmetric matrix that shares one triangle with ``a``."""
-    return triangle(a, lower) + transposed(triangle(a, lower, strict=True))
+    return triangle(a, lower) + transposed(triangle(a, lower, -1 if lower else 1))
 
 
 def refuse(wrong: Array, message: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from minichain.backend.arrays import Array, describe, get_array_module
 from minichain.backend.scale import largest, unit_for
+from minichain.backend.singular import cancels_every_digit
 from minichain.core.function_node import (
     Arrays,
     FunctionNode,
@@ -101,11 +102,7 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
 
 
 def _solve_or_refuse(a: Array, b: Array, message: str) -> Array:
-    """LAPACK objects only to a pivot of exactly 0, which rounding usually hides.
-
-    So solve for some irregular columns too. If a's rows give them only by cancelling all their
-    digits, a is singular. That verdict does not depend on the units of rows or unknowns.
-    """
+    """Solve for some irregular columns too, whose solutions tell whether a is singular."""
     xp, n = get_array_module(a), a.shape[-1]
     unit = unit_for(rows := largest(a, (a.ndim - 1,)))
     a, b, rows = a / unit, b / unit, rows / unit
@@ -115,9 +112,10 @@ def _solve_or_refuse(a: Array, b: Array, message: str) -> Array:
         except np.linalg.LinAlgError:
             refuse(xp.linalg.slogdet(a)[0] == 0, message)
             raise
-        growth = (abs(a) / rows @ abs(x[..., -3:])).max((-2, -1))
+        trial = x[..., -3:]
+        is_lost = cancels_every_digit(a / rows, trial, a.dtype) | ~xp.isfinite(trial).all((-2, -1))
     is_finite = xp.isfinite(a).all((-2, -1))  # a NaN in a is no error, and shows in the result
-    refuse(is_finite & ~(growth * np.finfo(a.dtype).eps < 0.1), message)
+    refuse(is_finite & is_lost, message)
     return x[..., :-3].copy()
 
 

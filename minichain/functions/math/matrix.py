@@ -7,6 +7,7 @@ import numpy as np
 
 from minichain.backend.arrays import Array, describe, get_array_module, on_gpu
 from minichain.backend.reduce import product
+from minichain.backend.singular import cancels_every_digit
 from minichain.core.function_node import (
     Arrays,
     FunctionNode,
@@ -85,8 +86,8 @@ class Inv(FunctionNode, kind="other"):
         self.retain_outputs((0,))
         y = get_array_module(a).linalg.inv(a)
         if a.size and on_gpu(a):  # an error would make the host wait
-            y = get_array_module(a).where(_lost_every_digit(a, y, a.dtype), math.nan, y)
-        elif a.size and _lost_every_digit(a, y, np.float64).any():  # NumPy inverts in float64
+            y = get_array_module(a).where(_is_singular(a, y, a.dtype)[..., None, None], math.nan, y)
+        elif a.size and _is_singular(a, y, np.float64).any():  # NumPy inverts in float64
             raise np.linalg.LinAlgError("Singular matrix: only rounding keeps a pivot from 0.")
         return (y,)
 
@@ -95,12 +96,10 @@ class Inv(FunctionNode, kind="other"):
         return (-matmul(matmul(y, grad_outputs[0], transa=True), y, transb=True),)
 
 
-def _lost_every_digit(a: Array, inverse: Array, dtype: Any) -> Array:
-    """A verdict for each matrix, which does not depend on the units of rows or columns."""
+def _is_singular(a: Array, inverse: Array, dtype: Any) -> Array:
     rows = abs(a).max(-1, keepdims=True)
     with np.errstate(all="ignore"):
-        growth = abs(a) / rows @ (abs(inverse) * rows.swapaxes(-1, -2))
-    return ((growth < math.inf) & (growth * np.finfo(dtype).eps > 0.1)).any((-2, -1), keepdims=True)
+        return cancels_every_digit(a / rows, inverse * rows.swapaxes(-1, -2), dtype)
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:

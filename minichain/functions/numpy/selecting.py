@@ -1,6 +1,6 @@
 """Picking elements by their places or by conditions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.array.sliding import Windows
 from minichain.functions.array.where import mask
+from minichain.functions.linalg.matrices import triangle
 from minichain.functions.numpy.arguments import along, on_host, one_axis, variable, variables
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import check_range, constant
@@ -139,18 +140,14 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     return F.scatter_add(w.xp.zeros(len(counts), w.dtype), _indices(x, w), w)
 
 
-def _triangle(keeps: Callable[[Array, Array], Array]) -> Callable[..., Variable]:
-    def triangle(m: Variable, k: int = 0) -> Variable:
-        if not m.ndim:
-            raise InvalidType("a triangle needs a matrix or a vector, but the shape is ()")
-        rows, columns = map(m.xp.arange, (m.shape * 2)[-2:])
-        return F.where(keeps(columns, rows[:, None] + k), m, m.dtype.type(0))
-
-    return triangle
+def _triangle(m: Variable, lower: bool, k: int) -> Variable:
+    if not m.ndim:
+        raise InvalidType("a triangle needs a matrix or a vector, but the shape is ()")
+    return triangle(m if m.ndim > 1 else F.broadcast_to(m, (m.size, m.size)), lower, k)
 
 
-offered.add("tril", _triangle(np.less_equal))
-offered.add("triu", _triangle(np.greater_equal))
+offered.add("tril", lambda m, k=0: _triangle(m, True, k))
+offered.add("triu", lambda m, k=0: _triangle(m, False, k))
 
 
 @offered
