@@ -17,6 +17,9 @@ class Iterator:
     ``is_new_epoch``.
     """
 
+    #: How many examples the last batch had, if the subclass counts them.
+    last_batch_size: int | None = None
+
     def __iter__(self) -> Self:
         return self
 

@@ -3,6 +3,8 @@
 import time
 from typing import Any, Self, TextIO
 
+import numpy as np
+
 from minichain.backend.arrays import Array, get_array_module
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Variables
@@ -186,6 +188,6 @@ class TimerHook(FunctionHook):
 
 def _now(*arrays: Array) -> float:
     """Read the clock once the device of the arrays has done its queued work."""
-    if cuda := getattr(get_array_module(*arrays), "cuda", None):
-        cuda.get_current_stream().synchronize()
+    if (xp := get_array_module(*arrays)) is not np:
+        xp.cuda.get_current_stream().synchronize()
     return time.perf_counter()

@@ -130,7 +130,7 @@ class GradientMethod(Optimizer):
         return self
 
     def _give_rule(self, path: str, param: Parameter) -> None:
-        rule: Any = self.create_update_rule()
+        rule = self.create_update_rule()
         rule._owner = self.hyperparam
         if isinstance(param.update_rule, SimpleNamespace):  # left by Link.disable_update
             rule.enabled = param.update_rule.enabled
@@ -145,7 +145,7 @@ class GradientMethod(Optimizer):
             rule = param.update_rule
             if not isinstance(rule, UpdateRule):  # added since setup
                 self._give_rule(path, param)
-            elif getattr(rule, "_owner", self.hyperparam) is not self.hyperparam:
+            elif rule._owner not in (None, self.hyperparam):
                 # Another optimizer was set up on it too. Each keeps its own state.
                 if path in self._rules:
                     param.update_rule = self._rules[path]

@@ -15,21 +15,28 @@ __all__ = ["Hyperparameter", "UpdateRule"]
 class Hyperparameter:
     """Settings, as attributes. Those that are not set here are read from ``parent``."""
 
+    parent: "Hyperparameter | None" = None
+    #: Whether a new name is a misspelling, here and wherever these settings are inherited.
+    _is_complete = False
+
     def __init__(self, parent: "Hyperparameter | None" = None, **values: Any) -> None:
         self.parent = parent
         for name, value in values.items():
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if getattr(self, "_is_complete", False) and not hasattr(self, name):
+        if not hasattr(self, name) and self._refuses_new_names():
             raise AttributeError(f"there is no setting {name!r}, only {', '.join(self.get_dict())}")
         # An np.float64 would widen the arithmetic, and round unlike the float that a snapshot has.
         super().__setattr__(name, value.item() if isinstance(value, np.generic) else value)
 
     def __getattr__(self, name: str) -> Any:
-        if vars(self).get("parent") is None or name.startswith("__"):
+        if self.parent is None or name.startswith("__"):
             raise AttributeError(f"there is no hyperparameter {name!r}")
         return getattr(self.parent, name)
+
+    def _refuses_new_names(self) -> bool:
+        return self._is_complete or (self.parent is not None and self.parent._refuses_new_names())
 
     def nearest(self) -> "Hyperparameter":
         """Return an object with the same settings, which is quicker to read if none is set here."""
@@ -90,6 +97,8 @@ class UpdateRule(Hooks):
     # Whether a step divides by the root of squared gradients, plus eps. Such a state turns
     # to float64 once a square is beyond the range of float32.
     _squares = False
+    # The settings of the optimizer that made this rule. None if the user gave it to the Parameter.
+    _owner: Hyperparameter | None = None
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         super().__init__()

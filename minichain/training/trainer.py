@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minichain.optimizers.update_rule import UpdateRule
+from minichain.parameter import Parameter
 from minichain.reporter import DictSummary, Reporter
 from minichain.serializers.protocol import Undo
 from minichain.training.extension import Extension
 from minichain.training.extensions.snapshots import Snapshot
 from minichain.training.state import serialize_json, serialize_part
 from minichain.training.triggers import get_stop_trigger, get_trigger
+from minichain.training.updaters import Updater
 
 __all__ = ["Trainer"]
 
@@ -168,7 +170,7 @@ class Trainer:
             self.observation = {}
             with self.reporter.scope(self.observation):
                 self.updater.update()
-                examples = getattr(self.updater, "_examples", None)
+                examples = self.updater._examples if isinstance(self.updater, Updater) else None
                 self._weights = dict.fromkeys(self.observation, examples or 1)
                 for entry in entries:
                     if entry.trigger(self):
@@ -214,7 +216,7 @@ class Trainer:
             name + path: param.update_rule
             for name, optimizer in self.updater.get_all_optimizers().items()
             for path, param in optimizer.target.namedparams()
-            if isinstance(getattr(param, "update_rule", None), UpdateRule)
+            if isinstance(param, Parameter) and isinstance(param.update_rule, UpdateRule)
         }
 
     def _serialize_overrides(self, serializer: Any) -> None:

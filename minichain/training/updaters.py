@@ -6,6 +6,7 @@ from typing import Any
 
 from minichain.backend.device import Device, get_device, using_device
 from minichain.dataset import concat_examples
+from minichain.iterators import Iterator
 from minichain.links.recurrent import Recurrent
 from minichain.serializers import Serializer
 from minichain.training.converters import convert
@@ -120,8 +121,8 @@ class StandardUpdater(Updater):
         self._examples = None
         with on_device(self.device):
             self.update_core()
-        if self._examples is None:  # a subclass drew the batch
-            self._examples = getattr(self._iterators.get("main"), "last_batch_size", None)
+        if self._examples is None and isinstance(main := self._iterators.get("main"), Iterator):
+            self._examples = main.last_batch_size  # a subclass drew the batch
         self.iteration += 1
 
     def update_core(self) -> None:
@@ -156,7 +157,8 @@ def _serialize_state(serializer: Any, link: Recurrent) -> None:
     """Truncated BPTT carries a recurrent layer's state from one update into the next."""
     for name in link._state_names:
         if isinstance(serializer, Serializer):
-            serializer.rebind(name, getattr(getattr(link, name), "array", None))
+            part = getattr(link, name)
+            serializer.rebind(name, None if part is None else part.array)
         else:
             shape = None, link.state_size  # of any batch size
             array = serializer.rebind(name, None, shape, optional=True)

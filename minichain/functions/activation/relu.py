@@ -42,6 +42,7 @@ class ReLUGrad2(ActivationGrad, kind="elementwise"):
     """
 
     of, kernel = ReLU, _backward
+    y: Array = None
 
     def __init__(self, y: Array = None) -> None:
         if y is not None:
@@ -53,7 +54,7 @@ class ReLUGrad2(ActivationGrad, kind="elementwise"):
 
     def apply(self, inputs: Iterable[Variable | Array]) -> Variables:
         # In Chainer's spelling, ReLUGrad2(y).apply((gy,)), y moves from the node to an edge.
-        return super().apply((vars(self).pop("y"), *inputs) if hasattr(self, "y") else inputs)
+        return super().apply(inputs if self.y is None else (vars(self).pop("y"), *inputs))
 
     def forward(self, inputs: Arrays) -> Arrays:
         y, gy = inputs[:2]

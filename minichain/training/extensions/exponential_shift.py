@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from minichain.optimizers import Adam
 from minichain.training.extension import Extension
 from minichain.training.state import serialize_json
 
@@ -32,7 +33,7 @@ class ExponentialShift(Extension):
 
     def initialize(self, trainer: Any) -> None:
         self._optimizer = self._optimizer or trainer.updater.get_optimizer("main")
-        if self._attr == "lr" and hasattr(type(self._optimizer), "alpha_t"):
+        if self._attr == "lr" and isinstance(self._optimizer, Adam):
             raise AttributeError("Adam's step size is called alpha: shift that, not lr")
         current = getattr(self._optimizer, self._attr)
         self._init = current if self._init is None else self._init
