@@ -31,7 +31,7 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
-class _Place(NamedTuple):
+class _TapePosition(NamedTuple):
     """The random state of a thread that plays a tape."""
 
     tape: "Tape | None"
@@ -44,12 +44,12 @@ def get_state() -> Any:
     """Return the random state, for :func:`set_state` or :func:`replaying`."""
     tape = thread.playing
     shared = np.random.get_state(legacy=False) if tape is None or tape.rewinds else None
-    return shared if tape is None else _Place(tape, thread.position, shared)
+    return shared if tape is None else _TapePosition(tape, thread.position, shared)
 
 
 def set_state(state: Any) -> None:
     """Continue from a state that :func:`get_state` returned."""
-    place = state if isinstance(state, _Place) else _Place(None, 0, state)
+    place = state if isinstance(state, _TapePosition) else _TapePosition(None, 0, state)
     thread.playing, thread.position, shared = place
     if shared is not None:
         np.random.set_state(shared)
@@ -58,9 +58,9 @@ def set_state(state: Any) -> None:
 @contextmanager
 def replaying(state: Any) -> Iterator[None]:
     """Draw again what was drawn after ``state``, then go on as if nothing was drawn."""
-    rewinds = not isinstance(state, _Place) or state.shared is not None
+    rewinds = not isinstance(state, _TapePosition) or state.shared is not None
     shared = np.random.get_state(legacy=False) if rewinds else None
-    current, recording = _Place(thread.playing, thread.position, shared), thread.recording
+    current, recording = _TapePosition(thread.playing, thread.position, shared), thread.recording
     try:
         thread.recording = ()
         set_state(state)
@@ -100,12 +100,12 @@ class Tape:
     def settle(self, again: Callable[[], object], may_draw: Callable[[], bool]) -> None:
         """If np.random moved, find out whether the computation or another thread moved it."""
         if self.rewinds is None:
-            with replaying(_Place(self, 0, None)):
+            with replaying(_TapePosition(self, 0, None)):
                 self.rewinds = threading.active_count() == 1 or needs_np_random(again, may_draw)
 
     def playing(self) -> AbstractContextManager[None]:
         """Inside this block, the computation draws what it drew the first time."""
-        return replaying(_Place(self, 0, self._start if self.rewinds else None))
+        return replaying(_TapePosition(self, 0, self._start if self.rewinds else None))
 
     def key(self, position: int) -> int:
         if self.rewinds:

@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 
-from minichain.compat.aliases import ADVICE, install
+from minichain.compat.importing import ADVICE, install
 
 
 def run_script(path: str, args: list[str]) -> None:

@@ -6,8 +6,8 @@
 
 from minichain.explain.drawing import Drawing, draw
 from minichain.explain.hooks import FunctionHook, TimerHook
-from minichain.explain.memory import RetainedBytes, retained_bytes
-from minichain.explain.tracing import Trace, trace
+from minichain.explain.retained import RetainedBytes, retained_bytes
+from minichain.explain.walkthrough import Trace, trace
 
 __all__ = [
     "Drawing",

@@ -10,16 +10,16 @@ from minichain.checks.frames import users_frame
 from minichain.link import Link
 
 
-class Line(NamedTuple):
+class UsersLine(NamedTuple):
     place: str
     code: str
 
 
-def users_line() -> Line:
+def users_line() -> UsersLine:
     frame = users_frame()[0]
     file, number = frame.f_code.co_filename, frame.f_lineno
     code = linecache.getline(file, number, frame.f_globals).strip()
-    return Line(f"{os.path.basename(file)}, line {number}", code)
+    return UsersLine(f"{os.path.basename(file)}, line {number}", code)
 
 
 def outermost_link() -> Link | None:

@@ -11,7 +11,7 @@ from minichain.core.variable import Variable
 from minichain.explain.builder import WIDEST, Builder
 from minichain.explain.diagram import Box, Diagram
 from minichain.explain.dot import to_dot
-from minichain.explain.programs import program_diagram
+from minichain.explain.program_diagram import program_diagram
 from minichain.explain.svg import to_svg
 from minichain.explain.text import pass_name, table
 from minichain.transforms.jit import Jit

@@ -7,7 +7,7 @@ from typing import Any
 
 from minichain.explain.diagram import Diagram
 from minichain.explain.palette import DARK, LIGHT, Theme, colour_index
-from minichain.explain.steps import Entry, Step
+from minichain.explain.steps import Shown, TraceStep
 from minichain.explain.svg import to_svg
 from minichain.explain.text import pass_name
 
@@ -28,7 +28,7 @@ WORDS = {
 }
 
 
-def to_html(diagram: Diagram, steps: list[Step]) -> str:
+def to_html(diagram: Diagram, steps: list[TraceStep]) -> str:
     codes: dict[str, int] = {}  # each is stored once, however many steps show it
     data = {
         "steps": [_as_data(step, codes) for step in steps],
@@ -45,7 +45,7 @@ def to_html(diagram: Diagram, steps: list[Step]) -> str:
     )
 
 
-def _as_data(step: Step, codes: dict[str, int]) -> dict[str, Any]:
+def _as_data(step: TraceStep, codes: dict[str, int]) -> dict[str, Any]:
     meaning, given, made = WORDS[step.kind]
     waiting = _entries(step.waiting)
     if more := step.n_waiting - len(waiting):
@@ -68,7 +68,7 @@ def _as_data(step: Step, codes: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _entries(entries: list[Entry]) -> list[dict[str, Any]]:
+def _entries(entries: list[Shown]) -> list[dict[str, Any]]:
     return [
         {"name": e.name, "value": e.value, "box": e.box and e.box.id, "subject": e.subject.id}
         for e in entries

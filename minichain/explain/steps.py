@@ -13,7 +13,7 @@ from minichain.core.function_node import FunctionNode, Gradients, Origin, Variab
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable, VariableNode
 from minichain.explain.builder import WIDEST, Builder
-from minichain.explain.callers import Line, outermost_link, users_line
+from minichain.explain.callers import UsersLine, outermost_link, users_line
 from minichain.explain.diagram import Box
 from minichain.explain.text import any_value, printable
 from minichain.parameter import Parameter
@@ -28,7 +28,7 @@ NO_PATH = (
 NO_GRADIENT = "A gradient of None means zero: nothing flowed back to that Variable."
 
 
-class Entry(NamedTuple):
+class Shown(NamedTuple):
     """A value or a gradient, as it was at one step."""
 
     #: The value itself, or the value whose gradient this is.
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
         return self.prefix + self.subject.title
 
 
-class Source(NamedTuple):
+class BackwardCode(NamedTuple):
     """The code of a backward, and the line that is running, counted from 0."""
 
     title: str
@@ -52,20 +52,20 @@ class Source(NamedTuple):
 
 
 @dataclass
-class Step:
+class TraceStep:
     kind: Literal["forward", "seed", "backward", "apply", "sum", "accumulate", "result", "merge"]
     order: int
     #: The operation, or the value that gets a gradient.
     box: Box | None
-    given: list[Entry]
-    made: list[Entry]
-    sources: list[Source] = field(default_factory=list)
-    waiting: list[Entry] = field(default_factory=list)
+    given: list[Shown]
+    made: list[Shown]
+    sources: list[BackwardCode] = field(default_factory=list)
+    waiting: list[Shown] = field(default_factory=list)
     n_waiting: int = 0
     #: How many boxes the diagram had by then.
     n_boxes: int = 0
     #: The user's line that applied the operation, or that started the pass.
-    line: Line | None = None
+    line: UsersLine | None = None
     #: For the end of a pass: what needs explaining.
     remark: str = ""
 
@@ -90,25 +90,25 @@ class Pass:
     first_step: int
     order: int
     #: The line behind the operation whose backward ran last.
-    last_line: Line | None = None
+    last_line: UsersLine | None = None
     seeding: bool = True
     roots: list[VariableNode] = field(default_factory=list)
     #: The boxes that were added for its seeds.
     seeds: list[Box] = field(default_factory=list)
 
 
-class Recorder(Observer):
+class StepLog(Observer):
     """Keeps the first ``limit`` steps, as text, and counts the rest."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.steps: list[Step] = []
+        self.steps: list[TraceStep] = []
         self.n_skipped = 0
         self.builder = Builder()
         self._passes: list[Pass] = []  # nested, as forget runs a pass inside a backward
-        self._running: dict[int, tuple[FunctionNode, Step]] = {}  # by serial
+        self._running: dict[int, tuple[FunctionNode, TraceStep]] = {}  # by serial
         self._merging = False
-        self._lines: dict[int, Line | None] = {}  # by serial
+        self._lines: dict[int, UsersLine | None] = {}  # by serial
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
@@ -131,10 +131,10 @@ class Recorder(Observer):
             function, origin, *([(x.node, x._array) for x in xs] for xs in (inputs, outputs))
         )
         given, made = (
-            [Entry(b, any_value(x._array), b) for b, x in zip(boxes, xs, strict=False)]
+            [Shown(b, any_value(x._array), b) for b, x in zip(boxes, xs, strict=False)]
             for boxes, xs in ((sources, inputs), (targets, outputs))
         )
-        step = Step("forward", box.order, box, given, made, [_source(function)])
+        step = TraceStep("forward", box.order, box, given, made, [_source(function)])
         if origin and origin.serial in self._running:
             step.kind = "apply"
             step.sources.insert(0, _source(self._running[origin.serial][0], running=True))
@@ -168,7 +168,7 @@ class Recorder(Observer):
             node: gy for reference, gy in pairs if (node := reference()) and gy is not None
         }
         box = self.builder.operations.get(function.serial)
-        step = Step("backward", current.order, box, self._complete(gradients), [])
+        step = TraceStep("backward", current.order, box, self._complete(gradients), [])
         step.sources.append(_source(function))
         self._running[function.serial] = function, step
         self._add(step, current.last_line)
@@ -197,7 +197,7 @@ class Recorder(Observer):
         made = self._gradient(node, total)
         given = [] if addend is total else [self._gradient(node, addend, prefix="addend for ")]
         kind: Literal["seed", "accumulate"] = "seed" if current.seeding else "accumulate"
-        self._add(Step(kind, current.order, made.subject, given, [made]), current.last_line)
+        self._add(TraceStep(kind, current.order, made.subject, given, [made]), current.last_line)
 
     def after_pass(self, results: dict[VariableNode, Variable]) -> None:
         current, remark = self._passes[-1], ""
@@ -212,9 +212,9 @@ class Recorder(Observer):
             made = self._complete(results)
             if missing := [self._box(node) for node in current.targets - results.keys()][:LONGEST]:
                 missing.sort(key=lambda box: box.id)
-                made += [Entry(box, "None", None, "grad ") for box in missing]
+                made += [Shown(box, "None", None, "grad ") for box in missing]
                 remark = remark or NO_GRADIENT
-            self._add(Step("result", current.order, None, [], made, remark=remark), None)
+            self._add(TraceStep("result", current.order, None, [], made, remark=remark), None)
 
     def _end_seeding(self, order: int) -> None:
         current = self._passes[-1]
@@ -233,7 +233,7 @@ class Recorder(Observer):
         self.n_skipped += full
         return full
 
-    def _add(self, step: Step, line: Line | None) -> None:
+    def _add(self, step: TraceStep, line: UsersLine | None) -> None:
         step.line = line or users_line()
         if step.kind not in ("forward", "result") and self._passes:
             pending = self._passes[-1].pending
@@ -252,11 +252,11 @@ class Recorder(Observer):
             self.builder.add_graph({node: None}, limit=0)
         return self.builder.values[node]
 
-    def _gradient(self, node: VariableNode, gradient: Variable, prefix: str = "grad ") -> Entry:
+    def _gradient(self, node: VariableNode, gradient: Variable, prefix: str = "grad ") -> Shown:
         subject, shown = self._box(node), self.builder.values.get(gradient.node)
-        return Entry(subject, any_value(gradient._array), shown, prefix)
+        return Shown(subject, any_value(gradient._array), shown, prefix)
 
-    def _complete(self, gradients: dict[VariableNode, Variable]) -> list[Entry]:
+    def _complete(self, gradients: dict[VariableNode, Variable]) -> list[Shown]:
         """Describe gradients that nothing more will be added to, and label their boxes."""
         entries = [self._gradient(*item) for item in list(gradients.items())[:LONGEST]]
         for entry in entries:
@@ -265,13 +265,15 @@ class Recorder(Observer):
         return entries
 
 
-def _source(function: FunctionNode, running: bool = False) -> Source:
+def _source(function: FunctionNode, running: bool = False) -> BackwardCode:
     title = f"{printable(function.label)}.backward"
     method = inspect.unwrap(type(function).backward)
     try:
         lines, first = inspect.getsourcelines(method)
     except (OSError, TypeError):
-        return Source(title, "# Python has no source for it, as for code typed at the prompt.")
+        return BackwardCode(
+            title, "# Python has no source for it, as for code typed at the prompt."
+        )
     line = running_line(method) if running else None
     code = textwrap.dedent("".join(lines)).rstrip()
-    return Source(title, code, None if line is None else line - first)
+    return BackwardCode(title, code, None if line is None else line - first)

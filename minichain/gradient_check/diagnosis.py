@@ -16,7 +16,7 @@ from minichain.gradient_check.differences import NondifferentiableError
 
 
 @dataclass
-class Call:
+class LoggedCall:
     """One application of a node, kept so that it can be repeated alone."""
 
     unused: FunctionNode
@@ -34,11 +34,11 @@ class Call:
         return first_mismatch(compute, [inputs[i] for i in self.varying], order, rtol)
 
 
-class Recorder(Observer):
+class CallLog(Observer):
     """Lists the calls that depend on some leaves."""
 
     def __init__(self, leaves: Sequence[Variable]) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[LoggedCall] = []
         self._nodes = {x.node for x in leaves}
         self._running: list[FunctionNode] = []
 
@@ -50,7 +50,7 @@ class Recorder(Observer):
         varying = [i for i, x in enumerate(inputs) if x.dtype.kind == "f" and x.node in self._nodes]
         # Forget only stands in for calls that have been listed already.
         if varying and not isinstance(function, Forget):
-            self.calls.append(Call(unused, [x.array for x in inputs], varying, config.origin))
+            self.calls.append(LoggedCall(unused, [x.array for x in inputs], varying, config.origin))
             self._nodes.update(y.node for y in outputs)
 
 
@@ -100,19 +100,19 @@ def _cannot_judge(where: str, name: str, found: Mismatch, more: str = "") -> Ass
     )
 
 
-def _faults(mismatch: Mismatch, rtol: float) -> Iterator[tuple[Call, Mismatch]]:
+def _faults(mismatch: Mismatch, rtol: float) -> Iterator[tuple[LoggedCall, Mismatch]]:
     """Yield the calls that fail alone."""
-    with Recorder(mismatch.problem.leaves) as recorder:
+    with CallLog(mismatch.problem.leaves) as log:
         mismatch.problem.compute(True)
     # Low orders first: a Grad node's wrong backward is also its maker's, one order up.
     for order in range(1, mismatch.order + 1):
-        for call in recorder.calls:
+        for call in log.calls:
             made_in_pass = call.origin.order if call.origin else 0
             if made_in_pass + order <= mismatch.order and (found := call.check(order, rtol)):
                 yield call, found
 
 
-def _accusation(call: Call, found: Mismatch) -> str:
+def _accusation(call: LoggedCall, found: Mismatch) -> str:
     name = f"{call.unused.label}.backward"
     if found.position is not None:
         index = call.varying[found.position]

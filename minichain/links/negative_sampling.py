@@ -11,7 +11,7 @@ from minichain.backend.arrays import Array
 from minichain.backend.device import Device
 from minichain.core.variable import Variable
 from minichain.functions.array.where import mask
-from minichain.functions.loss.reduce import check_choice
+from minichain.functions.loss.validation import check_choice
 from minichain.functions.noise.draws import standard_uniform
 from minichain.functions.operands import check_range, constant
 from minichain.link import Link

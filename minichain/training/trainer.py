@@ -16,14 +16,14 @@ from minichain.reporter import DictSummary, Reporter
 from minichain.serializers.protocol import Undo
 from minichain.training.extension import Extension
 from minichain.training.extensions.snapshots import Snapshot
-from minichain.training.state import serialize_json, serialize_part
+from minichain.training.serializing import serialize_json, serialize_part
 from minichain.training.triggers import get_stop_trigger, get_trigger
 from minichain.training.updaters import Updater
 
 __all__ = ["Trainer"]
 
 
-class _Entry(NamedTuple):
+class _Scheduled(NamedTuple):
     extension: Any
     trigger: Callable[["Trainer"], bool]
     priority: int
@@ -55,7 +55,7 @@ class Trainer:
         self.reporter = Reporter()
         for name, optimizer in updater.get_all_optimizers().items():
             self.reporter.add_link(name, optimizer.target)
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _Scheduled] = {}
         self._weights: dict[str, float] = {}
         self._first_settings = self._settings()
         self._first_overrides = {path: _overrides(rule) for path, rule in self._rules().items()}
@@ -94,7 +94,7 @@ class Trainer:
         trigger = getattr(extension, "trigger", Extension.trigger) if trigger is None else trigger
         if priority is None:
             priority = getattr(extension, "priority", Extension.priority)
-        self._entries[name] = _Entry(
+        self._entries[name] = _Scheduled(
             extension, get_trigger(trigger), priority, call_before_training
         )
 
@@ -160,7 +160,7 @@ class Trainer:
                 raise
         self._done = True
 
-    def _loop(self, entries: list[_Entry]) -> None:
+    def _loop(self, entries: list[_Scheduled]) -> None:
         if self.is_before_training:
             with self.reporter.scope(self.observation):
                 for entry in entries:

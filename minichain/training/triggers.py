@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from minichain.reporter import DictSummary
-from minichain.training.state import serialize_part
+from minichain.training.serializing import serialize_part
 
 __all__ = [
     "BestValueTrigger",

@@ -10,7 +10,7 @@ from minichain.iterators import Iterator
 from minichain.links.recurrent import Recurrent
 from minichain.serializers import Serializer
 from minichain.training.converters import convert
-from minichain.training.state import serialize_part
+from minichain.training.serializing import serialize_part
 
 __all__ = ["StandardUpdater", "Updater"]
 

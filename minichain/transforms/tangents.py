@@ -22,7 +22,7 @@ from minichain.core.variable import Variable, VariableNode, as_variable, variabl
 from minichain.functions.array.broadcast import broadcast_to
 from minichain.functions.array.cast import cast
 from minichain.functions.linalg.ties import Spectral
-from minichain.functions.math.piecewise import Step
+from minichain.functions.math.piecewise import StepFunction
 from minichain.transforms.program import unapplied
 
 #: Something for each input or output of a node. None stands for zeros.
@@ -38,7 +38,7 @@ def forward_mode() -> AbstractContextManager[None]:
 def tangents(function: FunctionNode, moves: Terms) -> Terms:
     """Return the Jacobian of a node in a graph times ``moves``."""
     kind = usable_kind(function)
-    if isinstance(function, Step) or all(move is None for move in moves):
+    if isinstance(function, StepFunction) or all(move is None for move in moves):
         return [None] * len(function.outputs)
     if kind == "linear":
         return linear(function, moves)

@@ -39,7 +39,7 @@ from chainer import Variable, cuda, FunctionHook, function_hooks, serializers
 from chainer.functions.array import reshape, transpose
 from chainer.links import *
 from chainer.training.updaters import StandardUpdater
-from minichain.compat.layout import PLACES
+from minichain.compat.chainer_paths import PLACES
 
 minichain.compat.install()
 assert chainer is minichain and F is minichain.functions and Variable is minichain.Variable

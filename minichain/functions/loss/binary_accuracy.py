@@ -4,7 +4,7 @@ import numpy as np
 
 from minichain.core.variable import Variable
 from minichain.functions.constants import as_constant
-from minichain.functions.loss.reduce import same_shape
+from minichain.functions.loss.validation import same_shape
 from minichain.functions.operands import Operand, check_range, constant, floats
 
 

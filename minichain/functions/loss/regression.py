@@ -15,7 +15,7 @@ from minichain.core.variable import Variable
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.denominators import listener
-from minichain.functions.loss.reduce import check_choice, same_shape
+from minichain.functions.loss.validation import check_choice, same_shape
 from minichain.functions.math.piecewise import absolute, clip
 from minichain.functions.math.reduction import Reduction, mean, sum
 from minichain.functions.operands import Operand

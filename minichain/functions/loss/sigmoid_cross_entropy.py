@@ -7,7 +7,7 @@ from minichain.functions.activation.softplus import softplus
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.where import mask
 from minichain.functions.denominators import counted_mean
-from minichain.functions.loss.reduce import check_choice, same_shape
+from minichain.functions.loss.validation import check_choice, same_shape
 from minichain.functions.math.reduction import sum
 from minichain.functions.operands import Operand, check_range, constant, floats
 

@@ -22,7 +22,7 @@ from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.where import mask, where
 from minichain.functions.constants import checks_values, is_variable, on_arrays, possibly
 from minichain.functions.denominators import counted_mean
-from minichain.functions.loss.reduce import check_choice
+from minichain.functions.loss.validation import check_choice
 from minichain.functions.math.exponential import log
 from minichain.functions.math.reduction import sum
 from minichain.functions.math.softmax import SoftmaxGrad, log_softmax, shifted

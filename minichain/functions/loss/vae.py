@@ -6,7 +6,7 @@ from minichain.core.variable import Variable
 from minichain.functions.activation.softplus import softplus
 from minichain.functions.array.cast import cast, widen
 from minichain.functions.array.where import where
-from minichain.functions.loss.reduce import check_choice, same_shape
+from minichain.functions.loss.validation import check_choice, same_shape
 from minichain.functions.math import reduction
 from minichain.functions.math.exact_zero import ZeroWins
 from minichain.functions.math.exponential import expm1

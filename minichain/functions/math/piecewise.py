@@ -18,7 +18,7 @@ from minichain.functions.operands import Operand, floats, operands
 _heaviside = kernels.formula("heaviside", "T x", "x > 0 ? (T)1 : (T)0")
 
 
-class Step(FunctionNode):
+class StepFunction(FunctionNode):
     """A function made of flat pieces."""
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
@@ -26,7 +26,7 @@ class Step(FunctionNode):
         return (as_variable(gy.xp.zeros_like(gy._array)),)
 
 
-class Heaviside(Step, kind="elementwise"):
+class Heaviside(StepFunction, kind="elementwise"):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         return self.forward_gpu(inputs) if on_gpu(x) else ((x > 0).astype(x.dtype),)
@@ -35,7 +35,7 @@ class Heaviside(Step, kind="elementwise"):
         return (_heaviside(*inputs),)
 
 
-class Sign(Step, kind="elementwise"):
+class Sign(StepFunction, kind="elementwise"):
     def forward(self, inputs: Arrays) -> Arrays:
         return (ufunc("sign", inputs[0]),)
 

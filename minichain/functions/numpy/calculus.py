@@ -10,7 +10,7 @@ from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.math.reduction import Axis
-from minichain.functions.numpy.arguments import along, variable, variables, widened
+from minichain.functions.numpy.conventions import along, variable, variables, widened
 from minichain.functions.numpy.order import argsort, searchsorted
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import constant, floats

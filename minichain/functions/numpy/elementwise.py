@@ -14,7 +14,7 @@ from minichain.functions.activation.softplus import SoftplusSlope
 from minichain.functions.constants import possibly
 from minichain.functions.math import arithmetic
 from minichain.functions.math.power import power
-from minichain.functions.numpy.arguments import in_float64, variable, variables, widened
+from minichain.functions.numpy.conventions import in_float64, variable, variables, widened
 from minichain.functions.numpy.smooth import Quotient, Smooth
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import Operand

@@ -11,7 +11,7 @@ from minichain.backend.tree import flatten, unflatten
 from minichain.core.function_node import InvalidType, Variables
 from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
-from minichain.functions.numpy.arguments import along, on_host, one_axis, variable, variables
+from minichain.functions.numpy.conventions import along, on_host, one_axis, variable, variables
 from minichain.functions.numpy.table import Family
 
 offered = Family("Joining and splitting")

@@ -13,7 +13,7 @@ from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.constants import checks_values, on_arrays, plain
 from minichain.functions.math.reduction import Axis
-from minichain.functions.numpy.arguments import as_rows, as_they_are, one_axis, widened
+from minichain.functions.numpy.conventions import as_rows, as_they_are, one_axis, widened
 from minichain.functions.numpy.selecting import take_along_axis
 from minichain.functions.numpy.table import Family
 

@@ -12,7 +12,7 @@ from minichain.functions.array.sliding import Convolve
 from minichain.functions.constants import as_constant
 from minichain.functions.linalg import numpy_names
 from minichain.functions.math.arithmetic import add, mul, sub
-from minichain.functions.numpy.arguments import variable, variables, widened
+from minichain.functions.numpy.conventions import variable, variables, widened
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import constant
 

@@ -14,7 +14,7 @@ from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.math.arithmetic import add, mul
 from minichain.functions.math.reduction import Axis
-from minichain.functions.numpy.arguments import along, as_rows, one_axis, variable, variables
+from minichain.functions.numpy.conventions import along, as_rows, one_axis, variable, variables
 from minichain.functions.numpy.table import NUMPY, Family
 
 offered = Family("Sums, products and extremes")

@@ -12,7 +12,7 @@ from minichain.core.variable import Variable, as_variable
 from minichain.functions.array.broadcast import unbroadcast
 from minichain.functions.constants import on_arrays
 from minichain.functions.math.arithmetic import apply_binary
-from minichain.functions.numpy.arguments import along, variable
+from minichain.functions.numpy.conventions import along, variable
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import Operand
 

@@ -14,7 +14,7 @@ from minichain.functions.array.reshape import axes_of
 from minichain.functions.array.sliding import Windows
 from minichain.functions.array.where import mask
 from minichain.functions.linalg.matrices import triangle
-from minichain.functions.numpy.arguments import along, on_host, one_axis, variable, variables
+from minichain.functions.numpy.conventions import along, on_host, one_axis, variable, variables
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import check_range, constant
 

@@ -12,7 +12,7 @@ from minichain.functions.array.broadcast import as_shape
 from minichain.functions.array.cast import Cast
 from minichain.functions.array.reshape import axes_of
 from minichain.functions.constants import is_variable, plain
-from minichain.functions.numpy.arguments import along, variable, variables
+from minichain.functions.numpy.conventions import along, variable, variables
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import _as_type
 

@@ -11,7 +11,7 @@ from minichain.backend.elementwise import special
 from minichain.core.variable import Variable
 from minichain.functions.activation.softplus import SoftplusSlope
 from minichain.functions.constants import on_arrays, possibly
-from minichain.functions.numpy.arguments import widened
+from minichain.functions.numpy.conventions import widened
 from minichain.functions.numpy.smooth import Quotient, Smooth
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import Operand

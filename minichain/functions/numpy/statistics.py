@@ -15,7 +15,7 @@ from minichain.functions.constants import as_constant, on_arrays
 from minichain.functions.denominators import listener
 from minichain.functions.linalg.norm import vector_norm
 from minichain.functions.math.reduction import Axis
-from minichain.functions.numpy.arguments import variable, variables, widened
+from minichain.functions.numpy.conventions import variable, variables, widened
 from minichain.functions.numpy.reductions import only
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import constant

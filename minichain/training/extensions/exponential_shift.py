@@ -4,7 +4,7 @@ from typing import Any
 
 from minichain.optimizers import Adam
 from minichain.training.extension import Extension
-from minichain.training.state import serialize_json
+from minichain.training.serializing import serialize_json
 
 
 class ExponentialShift(Extension):

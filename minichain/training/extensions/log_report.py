@@ -8,7 +8,7 @@ from typing import Any
 from minichain.reporter import DictSummary
 from minichain.serializers.atomic import replacing
 from minichain.training.extension import Extension
-from minichain.training.state import plain_number, serialize_json, serialize_part
+from minichain.training.serializing import plain_number, serialize_json, serialize_part
 from minichain.training.triggers import get_trigger
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from minichain.reporter import report
 from minichain.training.extension import PRIORITY_EDITOR, Extension
 from minichain.training.extensions.evaluator import BatchMean
-from minichain.training.state import plain_number, serialize_part
+from minichain.training.serializing import plain_number, serialize_part
 from minichain.training.triggers import get_trigger
 
 

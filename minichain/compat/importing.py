@@ -14,7 +14,7 @@ from typing import Any
 
 import minichain
 from minichain.compat import chainerx, members, noise
-from minichain.compat.layout import PLACES
+from minichain.compat.chainer_paths import PLACES
 
 ADVICE = 'The page "Coming from Chainer" lists what there is.'
 

@@ -9,7 +9,7 @@ from minichain.explain.builder import WIDEST
 from minichain.explain.diagram import Diagram
 from minichain.explain.drawing import Drawing
 from minichain.explain.page import to_html
-from minichain.explain.steps import Entry, Recorder
+from minichain.explain.steps import Shown, StepLog
 from minichain.explain.text import pass_name, table
 
 
@@ -23,18 +23,18 @@ class Trace:
     def __init__(self, max_steps: int) -> None:
         if max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, got {max_steps}")
-        self._recorder = Recorder(max_steps)
+        self._log = StepLog(max_steps)
         self._used = False
 
     def __enter__(self) -> Self:
         if self._used:
             raise RuntimeError("a trace records one with block: call explain.trace() again")
         self._used = True
-        self._recorder.__enter__()
+        self._log.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._recorder.__exit__(*exception)
+        self._log.__exit__(*exception)
 
     def draw(self) -> Drawing:
         """Draw all that ran. Unlike :func:`draw`, this shows freed values and unrecorded passes."""
@@ -42,7 +42,7 @@ class Trace:
 
     def to_html(self) -> str:
         """Return one self-contained page that steps through the trace."""
-        return to_html(self._diagram(), self._recorder.steps)
+        return to_html(self._diagram(), self._log.steps)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to an ``.html`` file."""
@@ -64,7 +64,7 @@ class Trace:
     def __repr__(self) -> str:
         notes = self._diagram().notes
         rows = [["step", "pass", "action", "in", "out", "waiting"]]
-        for number, step in enumerate(self._recorder.steps, start=1):
+        for number, step in enumerate(self._log.steps, start=1):
             action = "  " * (step.kind in ("apply", "sum")) + step.action
             waiting = [entry.subject.title for entry in step.waiting[:WIDEST]]
             waiting += ["…"] * (step.n_waiting > len(waiting))
@@ -74,19 +74,19 @@ class Trace:
         return "\n".join([table(rows, "><<<<<"), *notes])
 
     def _diagram(self) -> Diagram:
-        recorder = self._recorder
-        recorder.builder.name_values()
-        diagram, n_kept = recorder.builder.diagram, len(recorder.steps)
+        log = self._log
+        log.builder.name_values()
+        diagram, n_kept = log.builder.diagram, len(log.steps)
         notes = []
         if not n_kept:
             notes.append("Nothing has run inside this trace's with block.")
-        if recorder.n_skipped:
-            total = n_kept + recorder.n_skipped
+        if log.n_skipped:
+            total = n_kept + log.n_skipped
             notes.append(f"Cut to the first {n_kept:,} of {total:,} steps: see max_steps.")
         return Diagram(list(diagram.boxes), list(diagram.edges), notes)
 
 
-def _listed(entries: list[Entry]) -> str:
+def _listed(entries: list[Shown]) -> str:
     shown = [f"{entry.name} = {entry.value}" for entry in entries[:WIDEST]]
     return "; ".join(shown + ["…"] * (len(entries) > WIDEST))
 
