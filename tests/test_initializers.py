@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import minichain
 from minichain import Parameter, initializers
 from minichain import links as L
 
@@ -66,3 +67,10 @@ def test_initial_weights_are_copied():
 def test_unfit_shapes(initializer, shape, message):
     with pytest.raises(ValueError, match=message):
         draw(initializer, shape)
+
+
+def test_an_argument_of_a_compiled_function_can_be_an_initial_value():
+    compiled = minichain.jit(lambda w: minichain.links.Linear(2, 2, initialW=w)(w))
+    for scale in 1, 2, 3:
+        w = scale * np.eye(2, dtype=np.float32)
+        np.testing.assert_array_equal(compiled(w).array, w @ w)

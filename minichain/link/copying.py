@@ -5,6 +5,7 @@ from typing import Any
 
 from minichain.backend.arrays import describe
 from minichain.backend.device import send_if_array, using_device
+from minichain.link.dtypes import converted, holds_floats
 from minichain.parameter import Parameter
 
 
@@ -34,12 +35,13 @@ def copy_params(target: Any, source: Any) -> None:
 
 
 def copy_persistent(target: Any, source: Any) -> None:
-    """Give each link in the target copies of the persistent values at its path in the source."""
+    """Do the same for the persistent values."""
     others = dict(source.namedlinks())
     for path, link in target.namedlinks():
-        for name in link._persistent:
-            value = copy.deepcopy(getattr(others[path], name))
-            setattr(link, name, send_if_array(value, link.device))
+        for name, own in link._persistent.items():
+            value = send_if_array(copy.deepcopy(getattr(others[path], name)), link.device)
+            with using_device(link.device):
+                setattr(link, name, converted(value, own.dtype) if holds_floats(own) else value)
 
 
 def add_grads(target: Any, source: Any) -> None:

@@ -50,13 +50,13 @@ def _convert_state(state: dict[str, Any], dtype: np.dtype[Any]) -> None:
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Any:
     """Convert NumPy's or CuPy's floats, and leave anything else as it is."""
-    return value.astype(dtype, copy=False) if _holds_floats(value) else value
+    return value.astype(dtype, copy=False) if holds_floats(value) else value
 
 
 def _overflows(value: Any, dtype: np.dtype[Any]) -> bool:
-    is_narrowed = _holds_floats(value) and dtype.itemsize < value.dtype.itemsize
+    is_narrowed = holds_floats(value) and dtype.itemsize < value.dtype.itemsize
     return is_narrowed and cast_in_range(value, dtype) is None
 
 
-def _holds_floats(value: Any) -> bool:
+def holds_floats(value: Any) -> bool:
     return isinstance(value, np.floating) or (is_array(value) and value.dtype.kind == "f")

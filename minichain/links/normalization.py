@@ -167,8 +167,9 @@ class LayerNormalization(Link):
     def forward(self, x: Variable | Array) -> Variable:
         if self.gamma._array is None:
             require_axes(self, x, 2)
-            for param in self.gamma, self.beta:
-                param.initialize(x.shape[-1])
+            self.gamma.initialize(x.shape[-1])
+        if self.beta._array is None:  # a checkpoint may have given only one of the two
+            self.beta.initialize(self.gamma.shape)
         return F.layer_normalization(x, self.gamma, self.beta, self.eps)
 
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:

@@ -282,3 +282,28 @@ def test_dot_with_a_stack_which_numpy_has_deprecated():
 def test_a_correlation_does_not_depend_on_the_unit(unit):
     a = np.random.randn(2, 5)
     np.testing.assert_allclose(np.corrcoef(Variable(a * unit)).array, np.corrcoef(a))
+
+
+@pytest.mark.parametrize(
+    "f, x",
+    [
+        (lambda x: np.ldexp(x, [1100, 1024, 5000, -1100, -1074]), [1e-300, 0.5, 0, 1e300, 1]),
+        (lambda y: np.interp([0, 0.5, 1, 2], [0, 1, 2], y), [1, NAN, 3]),
+        (lambda y: np.interp([0, 0.5, 1, 1.5, 2], [0, 1, 2], y), [1, INF, 3]),
+        (lambda x: np.piecewise(x, [[True, False], [False, True]], [5, 6]), [[1, 2], [3, 4]]),
+    ],
+)
+def test_rare_arguments_get_numpys_values(f, x):
+    x = np.array(x, float)
+    np.testing.assert_array_equal(f(Variable(x)).array, f(x))
+
+
+def test_a_missing_value_leaves_the_gradient_at_other_knots_alone():
+    y = Variable(np.array([1, NAN, 3]))
+    F.sum(np.interp([0, 2], [0, 1, 2], y)).backward()
+    assert y.grad.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("f", [np.nanvar, np.nanstd])
+def test_too_few_numbers_have_no_spread(f):
+    assert math.isnan(f(Variable(np.array([1, NAN, 3])), ddof=2).item())

@@ -125,3 +125,9 @@ def test_an_optimizer_keeps_squares_that_float32_cannot_hold(name):
         return model.W.item()
 
     assert trained(np.float32) == pytest.approx(trained(np.float64), 1e-6)
+
+
+def test_copyparams_keeps_the_dtype_of_running_averages():
+    model = L.BatchNormalization(2, dtype=np.float64)
+    model.copyparams(L.BatchNormalization(2, dtype=np.float16, initial_avg_mean=3))
+    assert dtypes(model) == {np.dtype(np.float64)} and model.avg_mean.tolist() == [3, 3]

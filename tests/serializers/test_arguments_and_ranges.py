@@ -57,3 +57,19 @@ def test_wide_squares_load_into_an_optimizer_that_has_stepped():
     serializers.save_npz(file := io.BytesIO(), stepped(2.0**100))
     serializers.load_npz(file, optimizer := stepped(1))
     assert optimizer.target.W.update_rule.state["h"].item() == 2.0**200
+
+
+def test_a_text_is_not_cut_short():
+    link = minichain.Link()
+    link.add_persistent("words", np.array(["a", "b"]))
+    serializers.save_npz(file := io.BytesIO(), {"words": np.array(["cat", "dog"])})
+    with pytest.raises(CheckpointError, match="'words' holds a text that is too large"):
+        serializers.load_npz(file, link)
+
+
+@pytest.mark.parametrize("name, expected", [("beta", [[2, 4]]), ("gamma", [[-3, 3]])])
+def test_a_lazy_layer_norm_keeps_the_one_parameter_that_was_loaded(name, expected):
+    layer = L.LayerNormalization(eps=0)
+    serializers.save_npz(file := io.BytesIO(), {name: np.float32([3, 3])})
+    serializers.load_npz(file, layer, strict=False)
+    assert layer(np.float32([[1, 3]])).array.tolist() == expected

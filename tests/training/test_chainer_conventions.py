@@ -89,3 +89,12 @@ def test_patience_has_two_names():
     assert triggers.EarlyStoppingTrigger(patients=0).patience == 0
     with pytest.raises(TypeError, match="only one"):
         triggers.EarlyStoppingTrigger(patience=1, patients=2)
+
+
+def test_a_rising_shift_stays_at_its_target_however_long_the_run(tmp_path):
+    optimizer = minichain.optimizers.SGD(1e-200).setup(Counter())
+    updater = training.StandardUpdater(SerialIterator(DATA, 1), optimizer)
+    trainer = training.Trainer(updater, (5, "iteration"), tmp_path)
+    trainer.extend(extensions.ExponentialShift("lr", 1e100, target=0.1))
+    trainer.run()
+    assert optimizer.lr == 0.1

@@ -9,6 +9,7 @@ from minichain.backend.arrays import describe
 from minichain.core.function_node import InvalidType
 from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
+from minichain.functions.constants import possibly
 from minichain.functions.math.reduction import Axis
 from minichain.functions.numpy.conventions import along, variable, variables, widened
 from minichain.functions.numpy.order import argsort, searchsorted
@@ -110,9 +111,20 @@ def interp(
     start, width = xp[end - 1], xp[end] - xp[end - 1]
     has_width = width != 0
     share = (F.where(is_left | is_right, start, x) - start) / F.where(has_width, width, 1)
-    y = F.where(has_width, fp[end - 1] + share * (fp[end] - fp[end - 1]), fp[end])
+    y = F.where(has_width, _between(fp[end - 1], fp[end], share), fp[end])
     y = F.where(is_left, fp[0] if left is None else left, y)
     return F.where(is_right, fp[-1] if right is None else right, y)
+
+
+def _between(first: Variable, last: Variable, share: Variable) -> Variable:
+    """Go a share of the way. At either end, a NaN or an infinity at the other does not count."""
+    with np.errstate(invalid="ignore"):
+        rise = last - first
+        y = first + share * rise
+        if not possibly(is_gap := ~np.isfinite(rise)):
+            return y
+        first, last = F.where(share == 1, 0, first), F.where(share == 0, 0, last)
+        return F.where(is_gap, first * (1 - share) + last * share, y)
 
 
 @offered

@@ -106,7 +106,15 @@ def cbrt(x: Variable) -> Variable:
 def ldexp(x: Operand, exponents: Any) -> Variable:
     if np.result_type(getattr(exponents, "dtype", np.int64)).kind == "f":
         raise TypeError("ldexp needs whole exponents. For others, write x * np.exp2(y).")
-    return widened(np.float64, lambda x, n: x * Exp2().of(n), x, exponents)
+    return widened(np.float64, _times_power_of_two, x, exponents)
+
+
+def _times_power_of_two(x: Variable, n: Variable) -> Variable:
+    """In three factors, since 2**n may be out of range although the product is not."""
+    n = F.clip(n, -2100, 2100)  # which takes any float64 to 0 or to infinity
+    third = np.trunc(n / 3)
+    factor = Exp2().of(third)
+    return x * factor * factor * Exp2().of(n - 2 * third)
 
 
 # Lengths and angles

@@ -57,12 +57,13 @@ def piecewise(
     conditions = np.array(
         [on_host(c) for c in condlist] if type(condlist) is list else on_host(condlist)
     )
-    conditions = conditions.astype(bool).reshape(-1, x.size)
+    if conditions.ndim == 0 or (x.ndim and conditions.ndim == 1):  # one condition, not a list
+        conditions = np.atleast_2d(conditions)
     if len(funclist) - len(conditions) not in (0, 1):
         raise InvalidType(f"piecewise got {len(conditions)} conditions and {len(funclist)} pieces")
     # The last condition that holds wins. Each piece sees only its own elements, as in NumPy.
-    owners = np.full(x.size, len(conditions))
-    for i, condition in enumerate(conditions):
+    owners = np.full(x.shape, len(conditions))
+    for i, condition in enumerate(conditions.astype(bool)):
         owners[condition] = i
     flat = F.flatten(x)
     y = mask(flat, x.xp.zeros((), bool))

@@ -81,6 +81,8 @@ def _spread(skips_nans: bool, takes_root: bool) -> Callable[..., Variable]:
             counted = _counted(x, where, skips_nans)
             free = _count(x, axis, True, counted) - (ddof if correction is None else correction)
             free = max(free, 0) if counted is True else F.relu(free)
+            if skips_nans:  # with too few numbers, NumPy's nanvar is NaN where its var is inf
+                free = F.where(free > 0, free, math.nan)
             x, axes = _centred(x, axis, counted), axes_of(x, axis)
             if takes_root:  # which may fit although the squares do not
                 y = vector_norm(x, 2, axes) / free**0.5

@@ -45,7 +45,12 @@ class ExponentialShift(Extension):
 
     def _apply(self) -> None:
         assert self._init is not None
-        value = self._init * self._rate**self._t
+        try:
+            value = self._init * self._rate**self._t
+        except OverflowError:  # as in a long run, after a warm-up has reached its target
+            if self._target is None:
+                raise
+            value = self._target
         if self._target is not None and self._t > 0:
             value = (min if self._rate > 1 else max)(value, self._target, key=abs)
         setattr(self._optimizer, self._attr, value)
