@@ -14,6 +14,5 @@ def cancels_every_digit(a: Array, x: Array, dtype: Any) -> Array:
     scaled to size 1, give a result of size 1 only by cancelling huge terms, a is singular. That
     verdict does not depend on the units of rows or unknowns. Terms that are not finite give none.
     """
-    with np.errstate(all="ignore"):
-        rounding = abs(a) @ (abs(x) * float(np.finfo(dtype).eps))
+    rounding = abs(a) @ (abs(x) * float(np.finfo(dtype).eps))
     return ((rounding > 0.1) & (rounding < np.inf)).any((-2, -1))

@@ -106,7 +106,7 @@ def _solve_or_refuse(a: Array, b: Array, message: str) -> Array:
     xp, n = get_array_module(a), a.shape[-1]
     unit = unit_for(rows := largest(a, (a.ndim - 1,)))
     a, b, rows = a / unit, b / unit, rows / unit
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(invalid="ignore", over="ignore", under="ignore"):
         try:
             x = xp.linalg.solve(a, xp.concatenate([b, rows * irregular(n, 3, a)], -1))
         except np.linalg.LinAlgError:
@@ -114,8 +114,8 @@ def _solve_or_refuse(a: Array, b: Array, message: str) -> Array:
             raise
         trial = x[..., -3:]
         is_lost = cancels_every_digit(a / rows, trial, a.dtype) | ~xp.isfinite(trial).all((-2, -1))
-    is_finite = xp.isfinite(a).all((-2, -1))  # a NaN in a is no error, and shows in the result
-    refuse(is_finite & is_lost, message)
+    if is_lost.any():  # a NaN in a is no error, and shows in the result
+        refuse(is_lost & xp.isfinite(a).all((-2, -1)), message)
     return x[..., :-3].copy()
 
 

@@ -110,7 +110,9 @@ def ldexp(x: Operand, exponents: Any) -> Variable:
 
 
 def _times_power_of_two(x: Variable, n: Variable) -> Variable:
-    """In three factors, since 2**n may be out of range although the product is not."""
+    if not possibly((n < -1022) | (n > 1023)):
+        return x * Exp2().of(n)
+    # 2**n is out of range, but the product may not be. So multiply by three smaller factors.
     n = F.clip(n, -2100, 2100)  # which takes any float64 to 0 or to infinity
     third = np.trunc(n / 3)
     factor = Exp2().of(third)
