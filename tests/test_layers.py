@@ -19,7 +19,7 @@ LAYERS = [
     ["parameter", "programs"],
     ["tracing"],
     ["functions"],
-    ["strays", "converting", "link", "sequential", "initializers", "reporter"],
+    ["converting", "link", "sequential", "initializers", "reporter"],
     ["transforms"],
     ["derivatives", "implicit_functions", "distributions", "download"],
     ["links", "optimizers", "optimizer_hooks", "serializers", "dataset", "datasets", "iterators"],

@@ -61,6 +61,19 @@ def get_array_module(*values: object) -> Any:
     return np
 
 
+def is_array(value: Any) -> bool:
+    """Whether this is a NumPy or CuPy array, of any dtype. A NumPy scalar is not."""
+    return isinstance(value, get_array_module(value).ndarray)
+
+
+def is_numeric_array(value: Any) -> bool:
+    """Whether a Variable could hold this as it is."""
+    kind = type(value)
+    if kind is np.ndarray or kind is np.memmap or kind is get_array_module(value).ndarray:
+        return value.dtype.kind in "fiub"
+    return False
+
+
 def on_gpu(array: Array) -> bool:
     """Whether an operation's input is a CuPy array. Quicker than :func:`get_array_module`."""
     return not isinstance(array, _ON_CPU)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import get_array_module
-
 _BY_VALUE = (bool, int, str, bytes, NoneType, EllipsisType, range, frozenset)
 # As text, since 0.0 == -0.0 but NaN != NaN, and a slice has no hash.
 _BY_TEXT = (float, complex, slice, np.generic, np.dtype)
@@ -15,14 +13,6 @@ _BY_TEXT = (float, complex, slice, np.generic, np.dtype)
 def is_plain(value: object) -> bool:
     """Whether this is a number, a string or the like, which holds nothing that can change."""
     return isinstance(value, _BY_VALUE + _BY_TEXT)
-
-
-def is_array(value: Any) -> bool:
-    """Whether a Variable could hold this."""
-    kind = type(value)
-    if kind is np.ndarray or kind is np.memmap or kind is get_array_module(value).ndarray:
-        return value.dtype.kind in "fiub"
-    return False
 
 
 def identity_of(value: Any) -> Any:

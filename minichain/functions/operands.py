@@ -10,7 +10,6 @@ import numpy as np
 
 from minichain.backend.arrays import (
     Array,
-    Placeholder,
     Shape,
     as_array,
     describe,
@@ -70,7 +69,8 @@ def constant(value: Operand, like: Variable) -> Array:
 
 
 def _copy(value: Any, xp: Any) -> Array:
-    return (get_array_module(value) if isinstance(value, Placeholder) else xp).array(value)
+    own = get_array_module(value)
+    return (xp if own is np else own).array(value)  # only what is on the CPU has to move
 
 
 def require_one_device(what: str, *values: Operand) -> None:

@@ -12,6 +12,7 @@ from minichain.core.access import stored_gradient
 from minichain.core.observer import refuse_recording
 from minichain.core.variable import Variable
 from minichain.link import Link
+from minichain.link.saving import keyed_params
 from minichain.optimizers.update_rule import Hooks, Hyperparameter, UpdateRule
 from minichain.parameter import Parameter
 from minichain.tracing.fingerprint.declarations import ReadByName
@@ -54,7 +55,7 @@ class Optimizer(Hooks, ReadByName):
         """Start afresh on ``link``, with no hooks, and return the optimizer."""
         if not isinstance(link, Link):
             raise TypeError(f"setup takes a Link, not {type(link).__name__}")
-        link._refuse_strays()
+        link._refuse_unregistered()
         self.target, self.t, self.epoch, self._hooks = link, 0, 0, {}
         return self
 
@@ -130,7 +131,7 @@ class GradientMethod(Optimizer):
         return self
 
     def _give_rule(self, path: str, param: Parameter) -> None:
-        rule: Any = self.create_update_rule()
+        rule = self.create_update_rule()
         rule._owner = self.hyperparam
         if isinstance(param.update_rule, SimpleNamespace):  # left by Link.disable_update
             rule.enabled = param.update_rule.enabled
@@ -145,7 +146,7 @@ class GradientMethod(Optimizer):
             rule = param.update_rule
             if not isinstance(rule, UpdateRule):  # added since setup
                 self._give_rule(path, param)
-            elif getattr(rule, "_owner", self.hyperparam) is not self.hyperparam:
+            elif rule._owner not in (None, self.hyperparam):
                 # Another optimizer was set up on it too. Each keeps its own state.
                 if path in self._rules:
                     param.update_rule = self._rules[path]
@@ -187,7 +188,7 @@ class GradientMethod(Optimizer):
         """Save or load the counters and each rule's state, but no settings or weights."""
         super().serialize(serializer)
         self._claim_params()
-        for key, param in self.target._keyed_params():
+        for key, param in keyed_params(self.target):
             param.update_rule.serialize(serializer[key], param)
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection
 from operator import is_
 from typing import Any
 
-from minichain.backend.arrays import peek
-from minichain.backend.identity import is_array
+from minichain.backend.arrays import is_numeric_array, peek
 from minichain.backend.tree import LONGEST, is_branch, items_of, rebuilt
 from minichain.functions.constants import ArrayArgument
 from minichain.tracing.stand_ins import TracedArray, is_traced
@@ -45,7 +44,7 @@ class Arguments:
     def _lend(self, value: Any) -> Any:
         if id(value) in self._stand_ins:  # what is given twice stays one object
             return self._stand_ins[id(value)]
-        if is_array(value):
+        if is_numeric_array(value):
             lent = ArrayArgument(value)
         elif is_branch(value, LONGEST) or id(value) in self._own:
             lent = rebuilt(value, self._lend)

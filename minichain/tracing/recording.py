@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minichain.backend import random
-from minichain.backend.arrays import peek
-from minichain.backend.identity import is_array
+from minichain.backend.arrays import is_numeric_array, peek
 from minichain.backend.tree import LONGEST, flatten, unflatten
 from minichain.core.aliases import is_replaced
 from minichain.core.variable import Variable
@@ -103,13 +102,13 @@ def _transcript_of(run: WatchedCall) -> Transcript:
     """Which equal constants share a slot is a matter of chance, so they go in by value."""
     recorder, (returned, structure), left = run.recorder, flatten(run.result), run.left_behind()
     ends = [recorder.slot(x) for x in left if isinstance(x, Variable) and peek(x) is not None]
-    ends += [recorder.constant(x) for x in returned if is_array(x)]
+    ends += [recorder.constant(x) for x in returned if is_numeric_array(x)]
     constants = recorder.constants
     computed = (slot for slot in range(len(recorder.types)) if slot not in constants)
     numbers = {slot: i for i, slot in enumerate(computed)}
     steps = [step for step in recorder.steps if type(step.function) is not NoNans]
     reads = [*(slot for step in steps for slot in step.reads), *ends]
-    others = [x for x in left if not is_array(x)]
+    others = [x for x in left if not is_numeric_array(x)]
     values = structure, others, [constants[slot] for slot in reads if slot in constants]
     marked = ((step.function, *map(numbers.get, step.reads), step.errors) for step in steps)
     return Transcript(marked, (values, [*map(numbers.get, ends)]))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from minichain.backend.identity import is_array, is_plain
+from minichain.backend.arrays import is_numeric_array
+from minichain.backend.identity import is_plain
 from minichain.backend.tree import flatten
 from minichain.core.aliases import is_replaced
 from minichain.core.variable import Variable
@@ -73,7 +74,7 @@ def _objections(run: WatchedCall) -> Iterator[tuple[str, str, bool]]:
     if name := run.changes.other:
         yield f"changes `{name}`", name, True
     for x in flatten(run.result)[0]:
-        is_simple = is_plain(x) or is_array(x) or isinstance(x, Variable | type)
+        is_simple = is_plain(x) or is_numeric_array(x) or isinstance(x, Variable | type)
         if not is_simple and id(x) not in fingerprint.found:
             yield f"returns a {type(x).__name__}, which jit cannot build again", "", False
     # Eager mode has to go through the arrays that it computes with, too.

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minichain.backend.arrays import Array, peek
-from minichain.backend.identity import is_array
+from minichain.backend.arrays import Array, is_numeric_array, peek
 from minichain.backend.tree import Structure, flatten, unflatten
 from minichain.core.access import new_result
 from minichain.core.variable import Variable
@@ -49,7 +48,7 @@ def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Resul
         if isinstance(x, Variable) and peek(x) is not None:
             if id(x) not in passed or (is_returned and x.stands_for_array):
                 new.setdefault(id(x), (x, is_returned))
-        elif is_returned and is_array(x):
+        elif is_returned and is_numeric_array(x):
             new.setdefault(id(x), (x, True))
     fixed = [x for x in leaves if id(x) not in new and id(x) not in passed]
     places = {key: i for i, key in enumerate([*passed, *new, *map(id, fixed)])}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import peek
-from minichain.backend.identity import identity_of, is_array
+from minichain.backend.arrays import is_numeric_array, peek
+from minichain.backend.identity import identity_of
 from minichain.core.variable import Variable
 
 
@@ -35,7 +35,7 @@ class Signature:
                     continue
                 place: Any = leaf.node
                 role = type(leaf), place.requires_grad, place.severed_at is None, leaf.name
-            elif arrays_too and is_array(leaf):
+            elif arrays_too and is_numeric_array(leaf):
                 array = place = leaf
             else:
                 key.append(identity_of(leaf))

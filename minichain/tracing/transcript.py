@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minichain.backend.identity import identity_of, is_array, is_plain
+from minichain.backend.arrays import is_numeric_array
+from minichain.backend.identity import identity_of, is_plain
 from minichain.backend.memory import same_bytes
 from minichain.backend.tree import flatten
 
@@ -25,7 +26,7 @@ class Transcript:
 
     def _marks(self, tree: Any) -> Any:
         leaves, structure = flatten(tree)
-        self._arrays += filter(is_array, leaves)
+        self._arrays += filter(is_numeric_array, leaves)
         # Other objects, such as a node's helpers, are new in each run.
         return structure, *(identity_of(x) if is_plain(x) else type(x) for x in leaves)
 

@@ -14,7 +14,7 @@ from minichain.functions.activation.softplus import SoftplusSlope
 from minichain.functions.constants import possibly
 from minichain.functions.math import arithmetic
 from minichain.functions.math.power import power
-from minichain.functions.numpy.arguments import in_float64, variable, variables, widened
+from minichain.functions.numpy.conventions import in_float64, variable, variables, widened
 from minichain.functions.numpy.smooth import Quotient, Smooth
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import Operand
@@ -106,7 +106,17 @@ def cbrt(x: Variable) -> Variable:
 def ldexp(x: Operand, exponents: Any) -> Variable:
     if np.result_type(getattr(exponents, "dtype", np.int64)).kind == "f":
         raise TypeError("ldexp needs whole exponents. For others, write x * np.exp2(y).")
-    return widened(np.float64, lambda x, n: x * Exp2().of(n), x, exponents)
+    return widened(np.float64, _times_power_of_two, x, exponents)
+
+
+def _times_power_of_two(x: Variable, n: Variable) -> Variable:
+    if not possibly((n < -1022) | (n > 1023)):
+        return x * Exp2().of(n)
+    # 2**n is out of range, but the product may not be. So multiply by three smaller factors.
+    n = F.clip(n, -2100, 2100)  # which takes any float64 to 0 or to infinity
+    third = np.trunc(n / 3)
+    factor = Exp2().of(third)
+    return x * factor * factor * Exp2().of(n - 2 * third)
 
 
 # Lengths and angles

@@ -15,7 +15,7 @@ from minichain.functions.constants import as_constant, on_arrays
 from minichain.functions.denominators import listener
 from minichain.functions.linalg.norm import vector_norm
 from minichain.functions.math.reduction import Axis
-from minichain.functions.numpy.arguments import variable, variables, widened
+from minichain.functions.numpy.conventions import variable, variables, widened
 from minichain.functions.numpy.reductions import only
 from minichain.functions.numpy.table import Family
 from minichain.functions.operands import constant
@@ -81,6 +81,8 @@ def _spread(skips_nans: bool, takes_root: bool) -> Callable[..., Variable]:
             counted = _counted(x, where, skips_nans)
             free = _count(x, axis, True, counted) - (ddof if correction is None else correction)
             free = max(free, 0) if counted is True else F.relu(free)
+            if skips_nans:  # with too few numbers, NumPy's nanvar is NaN where its var is inf
+                free = F.where(free > 0, free, math.nan)
             x, axes = _centred(x, axis, counted), axes_of(x, axis)
             if takes_root:  # which may fit although the squares do not
                 y = vector_norm(x, 2, axes) / free**0.5

@@ -27,7 +27,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minichain.backend.identity import identity_of, is_array
+from minichain.backend.arrays import is_numeric_array
+from minichain.backend.identity import identity_of
 from minichain.backend.memory import digest, same_bytes
 from minichain.backend.tree import flatten, items_of
 from minichain.checks.arguments import ENGINES_OWN
@@ -182,7 +183,7 @@ class Search:
         self.found[id(value)] = value
         if value is np.random.mtrand._rand:
             self.np_random = name  # minichain draws from it too, so a random.Watch looks after it
-        elif is_array(value):
+        elif is_numeric_array(value):
             self._enter_array(value, name)
         elif kind in _CONTAINERS or (isinstance(value, tuple) and not hasattr(value, "__dict__")):
             self._enter_container(value, name)
@@ -448,4 +449,4 @@ def _contents(cell: Any) -> Any:
 
 def _types(table: dict[str, Any], keys: Iterable[str]) -> list[Any]:
     values: Iterable[Any] = map(table.get, keys)
-    return [(type(x), x.shape, x.dtype) if is_array(x) else x is None for x in values]
+    return [(type(x), x.shape, x.dtype) if is_numeric_array(x) else x is None for x in values]

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from minichain.optimizers import Adam
 from minichain.training.extension import Extension
-from minichain.training.state import serialize_json
+from minichain.training.serializing import serialize_json
 
 
 class ExponentialShift(Extension):
@@ -32,7 +33,7 @@ class ExponentialShift(Extension):
 
     def initialize(self, trainer: Any) -> None:
         self._optimizer = self._optimizer or trainer.updater.get_optimizer("main")
-        if self._attr == "lr" and hasattr(type(self._optimizer), "alpha_t"):
+        if self._attr == "lr" and isinstance(self._optimizer, Adam):
             raise AttributeError("Adam's step size is called alpha: shift that, not lr")
         current = getattr(self._optimizer, self._attr)
         self._init = current if self._init is None else self._init
@@ -44,7 +45,12 @@ class ExponentialShift(Extension):
 
     def _apply(self) -> None:
         assert self._init is not None
-        value = self._init * self._rate**self._t
+        try:
+            value = self._init * self._rate**self._t
+        except OverflowError:  # as in a long run, after a warm-up has reached its target
+            if self._target is None:
+                raise
+            value = self._target
         if self._target is not None and self._t > 0:
             value = (min if self._rate > 1 else max)(value, self._target, key=abs)
         setattr(self._optimizer, self._attr, value)

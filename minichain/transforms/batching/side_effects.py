@@ -12,8 +12,8 @@ from weakref import WeakSet
 
 from minichain import functions as F
 from minichain.backend import random
-from minichain.backend.arrays import Array, peek
-from minichain.backend.identity import is_array, is_plain
+from minichain.backend.arrays import Array, is_numeric_array, peek
+from minichain.backend.identity import is_plain
 from minichain.backend.memory import same_bytes
 from minichain.backend.tree import LONGEST, flatten, is_branch, rebuilt, unflatten
 from minichain.core.access import node_if_any
@@ -155,7 +155,9 @@ class Runs:
         self._objects = [
             x
             for x in flatten(self._template, LONGEST)[0]
-            if not (is_plain(x) or is_array(x) or isinstance(x, Variable) or type(x) is object)
+            if not (
+                is_plain(x) or is_numeric_array(x) or isinstance(x, Variable) or type(x) is object
+            )
         ]
 
     def _with_holes(self, tree: Any, positions: Iterator[int]) -> Any:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minichain import functions as F
-from minichain.backend.arrays import describe
-from minichain.backend.identity import is_array
+from minichain.backend.arrays import describe, is_numeric_array
 from minichain.backend.tree import flatten, unflatten
 from minichain.core.access import unshared_variable
 from minichain.core.function_node import InvalidType
@@ -173,7 +172,7 @@ def _axis_of_each(axes: Any, tree: Any, name: str, what: str) -> list[int | None
 
 
 def _batch_first(x: Any, axis: int) -> Variable:
-    if not (isinstance(x, Variable) or is_array(x)):
+    if not (isinstance(x, Variable) or is_numeric_array(x)):
         raise TypeError(
             f"vmap cannot map over a {type(x).__name__}: give it in_axes=None, "
             "or pass the examples as one array"
@@ -196,6 +195,6 @@ def _common_size(batches: dict[int, Variable]) -> int:
 def _as_result(y: Any, batches: list[Variable]) -> Variable:
     if isinstance(y, int | float | np.generic):
         y = batches[0].xp.asarray(y)
-    if not (isinstance(y, Variable) or is_array(y)):
+    if not (isinstance(y, Variable) or is_numeric_array(y)):
         raise TypeError(f"vmap cannot stack a {type(y).__name__}: give it out_axes=None")
     return operands(y)[0]

@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from minichain.backend.identity import is_array
+from minichain.backend.arrays import is_numeric_array
 from minichain.backend.tree import LONGEST, flatten
 from minichain.core.config import config
 from minichain.core.function_node import clock
@@ -36,7 +36,7 @@ class Cache:
         return entry, signature
 
     def _add(self, key: Any, leaves: list[Any]) -> "Entry":
-        others = [x for x in leaves if not (isinstance(x, Variable) or is_array(x))]
+        others = [x for x in leaves if not (isinstance(x, Variable) or is_numeric_array(x))]
         with self.lock:
             if len(entries := self._entries) >= MAX_SIGNATURES:
                 del entries[min(entries, key=lambda key: entries[key].last_used)]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import describe, unwrapped
+from minichain.backend.arrays import describe, is_numeric_array, unwrapped
 from minichain.backend.device import to_cpu
-from minichain.backend.identity import identity_of, is_array
+from minichain.backend.identity import identity_of
 from minichain.backend.tree import flatten
 
 
@@ -24,7 +24,7 @@ def require_agreement(name: str, compiled: Any, eager: Any) -> None:
 
 def _agree(a: Any, b: Any) -> bool:
     a, b = (to_cpu(unwrapped(x)) for x in (a, b))
-    if not (is_array(a) and is_array(b)):
+    if not (is_numeric_array(a) and is_numeric_array(b)):
         return identity_of(a) == identity_of(b)
     if (a.shape, a.dtype) != (b.shape, b.dtype) or a.dtype.kind != "f":
         return a.dtype == b.dtype and np.array_equal(a, b)
@@ -34,4 +34,4 @@ def _agree(a: Any, b: Any) -> bool:
 
 
 def _shown(value: Any) -> str:
-    return describe(value) if is_array(unwrapped(value)) else repr(value)
+    return describe(value) if is_numeric_array(unwrapped(value)) else repr(value)
