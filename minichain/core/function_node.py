@@ -94,7 +94,10 @@ class FunctionNode(checks.Notes):
         """Raise :class:`InvalidType` if the inputs do not fit."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        """Compute a tuple of output arrays. Never write into ``inputs``."""
+        """Compute a tuple of output arrays. Never write into ``inputs``.
+
+        Put any check of the inputs' values here, so that it also runs in a recorded program.
+        """
         if get_array_module(*inputs) is np:
             return self.forward_cpu(inputs)
         return self.forward_gpu(inputs)
@@ -104,11 +107,19 @@ class FunctionNode(checks.Notes):
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_cpu")
 
     def forward_gpu(self, inputs: Arrays) -> Arrays:
-        """Compute on CuPy arrays, if :meth:`forward` is not defined."""
+        """Compute on CuPy arrays, if :meth:`forward` is not defined.
+
+        A CuPy kernel object holds its compiled code, so make it once and not in every call.
+        """
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu")
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         """Turn the gradients of the outputs into those of the inputs.
+
+        ``self.inputs[i].shape`` and ``.dtype`` are there without retaining. Only what stays the
+        same when the inputs move a little, such as an index or a mask, may be a constant. A node
+        that is applied here needs a kind, or masked entries are not tracked through it. NumPy's
+        warnings for division by zero and invalid values are off.
 
         Args:
             indexes: The inputs whose gradients are wanted, in rising order.

@@ -47,6 +47,13 @@ class VariableNode:
 class Variable(ArrayHolder):
     """An array that remembers how it was computed.
 
+    The graph and your code never share an array: whichever comes to it second gets a copy. Results
+    that you never look at, and weights that an optimizer has made, are not copied. The ``array``
+    of a view such as ``W[0]`` may be read-only, so write into ``W.array[0]``.
+
+    You may write into ``grad``, but that or assigning to it cuts the gradient from its graph.
+    ``x.grad_var *= 2`` keeps the graph. So do ``copy.copy`` and ``copy.deepcopy`` of a result.
+
     Args:
         data: A NumPy or CuPy array. It is not copied.
         name: Shown when the Variable is printed or drawn.
