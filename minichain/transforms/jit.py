@@ -282,8 +282,33 @@ def jit(f: Callable[..., Any], *, fuse: bool = False) -> Jit:
     If no program can replace it, as when it branches on a value, it runs eagerly and warns
     once. The result's ``fallback_reason`` says why, and its ``program()`` gives the steps.
 
+    What f closes over includes its globals, imports and ``os.environ``, and every attribute of
+    every object on the way. An optimizer counts only if f names one of its attributes. Devices,
+    the names of Variables, and which arguments are the same object also tell programs apart. The
+    64 most recently used are kept, and after the first eight, recordings are rationed.
+
+    Dropout and other noise draw what they would in eager mode, and bad input raises the same
+    errors. Running statistics, :func:`report` and Variables that f stores are updated once for
+    each call. For the dtype rule, array arguments still count as plain arrays. Results never share
+    memory, and threads may share the function.
+
+    It also runs eagerly under a hook, a trace or :func:`check_grad`, and if f:
+
+    - draws its own random numbers, or uses the clock or other threads;
+    - changes an argument, assigns to ``.array``, or changes anything else that it can reach;
+    - reaches an object that cannot be pickled, such as a lock or a logger;
+    - reaches so much that checking it takes longer than the program saves;
+    - would be recorded again at most calls;
+    - returns an object of your own class;
+    - backpropagates into a graph that was built before the call.
+
     With ``fuse``, each run of elementwise steps on a GPU becomes one generated kernel. On the
     CPU it changes nothing.
+
+    Fusion covers the backward pass, the elementwise parts of larger nodes, and nodes of yours that
+    declare a kind and use :func:`get_array_module`. A forward that reads a value or calls its own
+    kernel stays one step. Each line is rounded as in eager mode. If a kernel fails to compile or
+    launch, jit warns and goes on without fusion.
 
     >>> slope = minichain.jit(lambda x: minichain.vjp(lambda z: F.sum(F.sin(z)), x))
     >>> slope(np.array([0.0])), slope(np.array([np.pi]))

@@ -179,6 +179,21 @@ def vmap(
     loop over the examples. Where that loop cannot be avoided,
     the result's ``fallback_reason`` says why.
 
+    It loops over all of f if f:
+
+    - reads a value that depends on the example, branches on one, or uses one as a boolean index;
+    - calls ``backward()`` instead of :func:`grad`, or calls :func:`implicit` or :func:`cg`;
+    - draws from ``np.random`` or from a generator of yours;
+    - changes what the next example could see, such as a list, a counter or an LSTM's state;
+    - reaches something that :func:`jit` could not check;
+    - uses a FunctionNode that declares no kind.
+
+    A node of yours with any kind but "elementwise" is looped over by itself. Otherwise f's Python
+    runs on the first example only, and in a first call perhaps on the second, to compare the two.
+
+    Each example gets its own noise from dropout and the like. A Variable that f stores or reports
+    is the last example's. Updating batch normalization's statistics inside f is an error.
+
     Args:
         f: Takes and returns arrays and Variables, in tuples, lists and dicts.
         in_axes: The axis along which each positional argument holds the examples, or None for
