@@ -42,6 +42,11 @@ def vjp(f: Function, x: Any, v: Any = None) -> Any:
 
     v is shaped like ``f(x)``. For a scalar f it may be left out, to get the gradient.
 
+    Here and in the other derivatives of functions, x may be an array, a tuple of them for
+    ``f(*x)``, or a Link. f then gets a copy of the Link, and must not use the original's weights.
+    A direction for a Link is a list in the order of ``params()``, or a dict by the paths of
+    ``namedparams()``. Where f does not depend on an input, the derivative is zeros.
+
     >>> minichain.vjp(lambda x: x * x, np.array([1.0, 2.0]), np.array([1.0, 10.0]))
     variable([ 2., 40.])
     """
@@ -56,6 +61,10 @@ def jvp(f: Function, x: Any, v: Any) -> Any:
     """Return :math:`J v`, shaped like ``f(x)``, for v shaped like x, by forward mode.
 
     Inside :func:`no_backprop_mode`, its memory does not grow with the depth of f.
+
+    The exceptions are an f that takes a derivative itself, and a result with a NaN, which a mask
+    may remove. Then f runs again with the same random numbers, keeps its graph, and must give the
+    same values.
 
     >>> minichain.jvp(lambda x: F.sum(x * x), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
     variable(42.)
@@ -92,6 +101,9 @@ def taylor(f: Function, x: Any, v: Any, order: int) -> list[Any]:
     v is shaped like x, and each derivative like ``f(x)``. The cost is polynomial in the
     order, where that of nested gradients is exponential.
 
+    High orders lose digits where large terms nearly cancel. In float64, ``sqrt(exp(4 * x))`` keeps
+    about 13 at order 8, and 5 at order 20. ``a ** b`` loses them faster if b is a Variable.
+
     >>> minichain.taylor(lambda x: x**3, 2.0, 1.0, order=4)
     [variable(8.), variable(12.), variable(12.), variable(6.), variable(0.)]
     """
@@ -109,6 +121,8 @@ def taylor(f: Function, x: Any, v: Any, order: int) -> list[Any]:
 def hvp(f: Function, x: Any, v: Any) -> Any:
     """Return :math:`H v` for a scalar f, by two backward passes. v is shaped like x.
 
+    Inside :func:`no_backprop_mode`, the last pass is not recorded, which is faster.
+
     >>> minichain.hvp(lambda x: F.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
     variable([  6., 120.])
     """
@@ -122,6 +136,9 @@ def jacobian(f: Function, x: Any) -> Any:
 
     It uses forward mode if x is smaller than ``f(x)``, and otherwise reverse mode.
     With tuples, ``J[i][j]`` belongs to output i and input j.
+
+    Forward mode also needs every operation to declare its kind. A large result keeps no graph of
+    its steps, and builds that again if it is differentiated.
 
     >>> minichain.jacobian(lambda x: x * x, np.array([1.0, 2.0]))
     variable([[2., 0.],
