@@ -83,7 +83,14 @@ class Link:
 
     @contextmanager
     def init_scope(self) -> Iterator[None]:
-        """Register what is assigned to attributes inside a ``with`` block."""
+        """Register what is assigned to attributes inside a ``with`` block.
+
+        It does not look inside a list, a dict, ``jit`` or ``partial``. Holding a link or a
+        Parameter that is registered nowhere is an error at ``setup``, saving and loading: see
+        :meth:`leave_out`. Each update and :meth:`params` check again, but only the first 100 items
+        of a container. A layer that only a function's code refers to, as in
+        ``lambda h: layer(h)``, is not found.
+        """
         if "_params" not in vars(self):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         outer, self.within_init_scope = self.within_init_scope, True
@@ -279,6 +286,8 @@ class Link:
     def copy(self, mode: str = "share") -> Self:
         """Return a copy of the tree.
 
+        A link can also be pickled and deep-copied. A deep copy has no graph.
+
         Args:
             mode: ``"share"`` keeps the very same Parameters and persistent values, and
                 separates only other attributes, such as an LSTM's state. ``"copy"``
@@ -355,6 +364,9 @@ class Link:
         That covers Parameters, their gradients, and persistent floats such as running
         averages. Lazy Parameters get the dtype when they are made, and tied ones stay tied.
         Integers stay as they are. If a value is too large for the dtype, nothing changes.
+
+        It also covers recurrent states, and the optimizer's state. That is at least float32, and
+        stays float64 if its values do not fit float32.
 
         >>> L.Linear(3, 2).astype(np.float64).W.dtype
         dtype('float64')
