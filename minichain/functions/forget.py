@@ -201,6 +201,9 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     gives other values, as a stateful link's does, or uses other Variables, backward
     raises an error.
 
+    Several threads may use it at once, unless ``func`` calls ``np.random`` itself. A transform has
+    to see every operation, so inside one, ``forget`` keeps its graph and saves no memory.
+
     >>> x = minichain.Variable(np.array(2.0))
     >>> minichain.grad([F.forget(lambda x: x * x * x, x)], [x])
     [variable(12.)]
