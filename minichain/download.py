@@ -14,6 +14,9 @@ def cached_download(url: str, *, checksum: str | None = None, root: Folder | Non
     It is kept in ``downloads`` in ``$MINICHAIN_DATA``, or else in ``~/.cache/minichain``.
     A copy that Chainer has downloaded is used too. Downloading needs the ``download`` extra.
 
+    The file's name is the MD5 hash of ``url``. A progress bar shows if standard error is a
+    terminal.
+
     Args:
         url: An HTTP, HTTPS or FTP address.
         checksum: What the file must have, such as ``"sha256:9f86d0..."`` or ``"md5:098f6b..."``.

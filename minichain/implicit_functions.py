@@ -192,6 +192,15 @@ def implicit(
 
     Any solver may have found x. Its steps are not differentiated, so they cost no memory.
 
+    x is refined by Newton steps, and the derivatives are as accurate as the result. Under
+    :func:`no_backprop_mode`, x is returned as given. It is an error if the residual's Jacobian in
+    x is singular, and the iterative methods solve one extra system to find that out. They go on
+    until each equation whose right side is not 0 holds, however small its terms. They iterate on
+    the CPU, even for data on a GPU.
+
+    Backward calls ``residual`` again, which cannot be recorded. So with ``implicit`` or
+    :func:`cg`, :func:`jit` runs eagerly and :func:`vmap` loops.
+
     Args:
         residual: Returns as many numbers as x has, computed with Variables.
         x: The solution: an array, or a tuple, list or dict of them.

@@ -1,4 +1,7 @@
-"""Arrays only: NumPy or CuPy, devices and random state. Nothing here knows of graphs."""
+"""Arrays only: NumPy or CuPy, devices and random state. Nothing here knows of graphs.
+
+``import minichain`` never imports CuPy.
+"""
 
 from minichain.backend.arrays import get_array_module
 from minichain.backend.device import (

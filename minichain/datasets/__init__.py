@@ -1,4 +1,11 @@
-"""Data sets: containers for your own arrays, and images and text to practise on."""
+"""Data sets: containers for your own arrays, and images and text to practise on.
+
+A gzipped IDX file may unpack to 64 MB plus 100 times its size, and a CIFAR archive to 200 MB.
+Files that you have unpacked yourself, and the Penn Treebank, have no limit. Only CIFAR's binary
+version is read, because its Python version is a pickle, and loading one can run code.
+
+With Debian's ``dataset-fashion-mnist``, set ``MINICHAIN_DATA=/usr/share/datasets``.
+"""
 
 from minichain.dataset import concat_examples
 from minichain.datasets.cifar import get_cifar10, get_cifar100

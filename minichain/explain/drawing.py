@@ -36,7 +36,10 @@ class Drawing:
         return to_svg(self._diagram)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a ``.svg``, ``.png`` or ``.dot`` file. PNG needs the ``plot`` extra."""
+        """Write a ``.svg``, ``.png`` or ``.dot`` file. PNG needs the ``plot`` extra.
+
+        In a PNG, a character that the font lacks shows as ``?``.
+        """
         suffix = Path(path).suffix.lower()
         if suffix == ".svg":
             content = self.to_svg().encode()
@@ -80,6 +83,13 @@ def draw(*variables: Any, max_operations: int = 100) -> Drawing:
     A value shows its name, dtype and shape, its elements if it has at most 6, and who
     retains it. Give gradients made with ``enable_double_backprop=True`` to see the
     graph that backward built.
+
+    Only what ``variables`` were computed from is shown. A gradient without a graph is a single
+    box, and "freed" marks a value that nothing kept. Each backward pass runs the opposite way to
+    the pass that it differentiates.
+
+    Unnamed values are ``v1``, ``v2`` and so on, and a second ``W`` is ``W #2``. Names are cut at
+    28 characters, and are never read as markup. An operation shows at most 12 inputs.
 
     Args:
         variables: Where the picture ends. Or one program: a compiled function ``f``, or

@@ -18,6 +18,10 @@ class FunctionHook:
     Override the methods that you need. A backward applies operations itself, so their
     forward calls come between ``backward_preprocess`` and ``backward_postprocess``.
 
+    A hook cannot be added to a single operation, so check ``function`` instead. While a hook or a
+    trace is active, ``jit`` and the curvature operators run eagerly, so that each operation can be
+    seen.
+
     >>> from minichain import explain
     >>> class Announce(explain.FunctionHook):
     ...     def forward_preprocess(self, function, in_data):

@@ -18,6 +18,10 @@ class Trace:
 
     ``print`` gives a table, a notebook displays the page, and :meth:`save` writes it.
     Once the block has ended, a trace keeps no array alive.
+
+    The page needs no network. The arrow keys, Page Up, Page Down, Home and End step through it,
+    and a click on a pass or a box goes to its step. + and - zoom, Z switches between the whole
+    graph and the current step, T between light and dark, and F to full screen.
     """
 
     def __init__(self, max_steps: int) -> None:
@@ -97,6 +101,9 @@ def trace(max_steps: int = 1000) -> Trace:
     A step is an operation, a call of a backward, or a gradient that arrives at a value.
     Each notes what went in, what came out, and which gradients are waiting. Steps after
     the first ``max_steps`` are only counted. If the block raises, the steps so far are kept.
+
+    Name your Variables before the block ends. If a gradient is None, the last step of its pass
+    says why.
 
     >>> from minichain import explain
     >>> x = minichain.Variable(np.array(3.0), name="x")

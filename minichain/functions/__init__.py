@@ -1,4 +1,13 @@
-"""The differentiable operations: ``import minichain.functions as F``."""
+"""The differentiable operations: ``import minichain.functions as F``.
+
+A float is never truncated to fit an integer dtype. With ``+``, ``-``, ``*``, ``/`` and ``**``, a
+number keeps its value even if the dtype cannot hold it: for a float16 x, ``x / 100000`` is
+computed in float64 and then rounded. Other constants are converted to the dtype, and NumPy warns
+if they overflow. Some operations use a wider dtype on the way, so a graph may show ``Cast`` nodes.
+
+A result may be a view, and need not be stored row by row. A single number is a 0-d array, never a
+NumPy scalar. In ``max``, ``min``, ``maximum`` and ``minimum``, a NaN wins and gets the gradient.
+"""
 
 from minichain.functions.activation.clipped_relu import clipped_relu
 from minichain.functions.activation.elu import elu, selu

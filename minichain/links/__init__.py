@@ -2,6 +2,8 @@
 
 An input size of None is read from the first input. An initial value, such as
 ``initialW``, is a number, an array or one of :mod:`minichain.initializers`.
+
+Initial values are drawn on the CPU from ``np.random``, so a seed gives the same on every device.
 """
 
 from minichain.links.attention import MultiHeadAttention

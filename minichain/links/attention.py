@@ -67,6 +67,8 @@ class MultiHeadAttention(Chain):
     ) -> Variable:
         """Return a row for each query.
 
+        A mask with two axes is always (queries, keys), so give a padding mask as (batch, 1, keys).
+
         Args:
             query: (..., queries, size).
             key: (..., keys, key_size). By default ``query``, which is self-attention.

@@ -16,6 +16,8 @@ class GRU(Recurrent):
     new ``h`` is ``(1 - z) * h + z * tanh(W(x) + U(r * h))``. The first step leaves out all
     terms with ``h``, the biases of the ``U`` layers too.
 
+    As in :class:`LSTM`, ``reset_state()`` starts new sequences.
+
     Args:
         in_size: The size of an input, or None.
         out_size: The size of ``h``.

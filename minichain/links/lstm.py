@@ -19,6 +19,9 @@ class LSTM(Recurrent):
     The batch may shrink from one step to the next: sort sequences longest first, and
     those that have ended keep their state.
 
+    Its Parameters are ``upward/W``, ``upward/b`` and ``lateral/W``. A function that is run again,
+    as by ``forget`` or a Hessian, must begin with ``reset_state()`` or :meth:`set_state`.
+
     Args:
         in_size: The size of an input, or None. ``LSTM(n)`` is ``LSTM(None, n)``.
         out_size: The size of ``c`` and ``h``.

@@ -31,6 +31,8 @@ def save_npz(file: File, obj: Any, compression: bool = True) -> None:
     A path holds either its old contents or the whole checkpoint, even after a crash.
     A read-only file is not replaced.
 
+    A killed process can leave a hidden ``.tmp*`` file beside the path, which is safe to delete.
+
     Args:
         file: A path, to which nothing is appended, or an open binary file.
         obj: What to save. It may be on any device.
@@ -64,6 +66,9 @@ def load_npz(
     """Load a checkpoint into ``obj``: all of it, or on an error none of it.
 
     Arrays take the dtype and device of those they replace. Nothing is ever unpickled.
+
+    Even with ``strict=False``, it is an error if the file has nothing for ``obj``. So is a file
+    from before a lazy layer's first call, if that layer now has weights.
 
     Args:
         file: A path or an open binary file.

@@ -98,6 +98,12 @@ def load_safetensors(
     also from bfloat16. One name is enough for a tied Parameter. This needs the
     ``safetensors`` extra.
 
+    8-bit floats do not load. Each size that the file claims is checked before an array is read.
+
+    For a model in several files, load each with ``strict=False``, and give ``transpose`` as a
+    function, because every key in a list must be in the file. Leave out a file that has nothing
+    for the link.
+
     Args:
         file: A path or an open binary file.
         link: What to load into. Its lazy shapes are taken from the file.

@@ -1,4 +1,8 @@
-"""The training loop, ready made: a Trainer repeats an updater's step and runs extensions."""
+"""The training loop, ready made: a Trainer repeats an updater's step and runs extensions.
+
+A *trigger* says when an extension runs. It is a pair such as ``(5, "epoch")``, a function that
+takes the trainer and returns true or false, or one of :mod:`minichain.training.triggers`.
+"""
 
 from minichain.training import extensions, triggers
 from minichain.training.extension import (

@@ -27,6 +27,9 @@ def attention(
     result's derivatives, even if it is NaN or infinite. With a mask or ``causal``, such a
     value gives NaN to the queries that do attend to it.
 
+    If n queries are the last of m positions, pass ``mask=np.tri(n, m, m - n, dtype=bool)`` in
+    place of ``causal``.
+
     Args:
         q: The queries, (..., queries, d).
         k: The keys, (..., keys, d).

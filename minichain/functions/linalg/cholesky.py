@@ -60,6 +60,10 @@ def cholesky(a: Operand, *, upper: bool = False) -> Variable:
     ``a`` must be symmetric and positive definite. The gradient is symmetric: it is
     ``inv(L).T @ M @ inv(L) / 2``, where M is the lower triangle of ``L.T @ gL`` mirrored.
 
+    Triangles that disagree in the first half of their digits are an error. If you have only the
+    lower one, pass ``np.tril(a) + np.tril(a, -1).mT``. In finite differences of your own, move
+    both together.
+
     >>> F.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]]))
     variable([[2., 0.],
               [1., 3.]])

@@ -191,6 +191,9 @@ def det(a: Operand) -> Variable:
     The derivatives are right at singular matrices too. For the logarithm of a determinant,
     :func:`slogdet` is faster and does not overflow.
 
+    Above 3 by 3, the gradient needs a slow elimination. If more than 8 singular values are 0,
+    derivatives beyond order 9 are an error.
+
     >>> a = minichain.Variable(np.array([[1.0, 2.0], [2.0, 4.0]]))
     >>> minichain.grad([F.det(a)], [a])[0].array
     array([[ 4., -2.],

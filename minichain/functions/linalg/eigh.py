@@ -46,6 +46,15 @@ def eigh(a: Operand, UPLO: str | None = None) -> EighResult:
     At repeated eigenvalues, a result that treats them alike gets its gradient. One that tells
     them apart, or uses their eigenvectors, gets an error.
 
+    Eigenvalues tie if they differ by no more than the rounding error of the largest. A result that
+    uses only the other eigenvalues has a Hessian too. One that uses only the other eigenvectors
+    has a gradient. Higher orders and forward mode are errors, and a mixed derivative in ``a`` and
+    another input may be NaN. To get those, avoid the eigenvalues: the sum of their squares is
+    ``sum(a * a)``, and :func:`polar` gives the nearest orthogonal matrix.
+
+    The vectors of tied eigenvalues are an irregular basis, even for the identity matrix, so that
+    no result can hide the tie by happening to be 0 there.
+
     >>> F.eigh(np.array([[2.0, 1.0], [1.0, 2.0]])).eigenvalues
     variable([1., 3.])
     """

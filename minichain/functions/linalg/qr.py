@@ -93,6 +93,8 @@ def qr(a: Operand, mode: str = "reduced") -> Any:
     ``(gQ + Q @ M) @ inv(R).T``, where M is the lower triangle of ``R @ gR.T - gQ.T @ Q``
     mirrored. Where columns are dependent, Q is not unique, and differentiating is an error.
 
+    The test for that ignores the scale of each column, but not that of each row.
+
     >>> F.qr(np.array([[3.0], [4.0]])).R
     variable([[-5.]])
     """

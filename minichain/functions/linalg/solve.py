@@ -160,6 +160,10 @@ def solve(a: Operand, b: Operand) -> Variable:
     b is one vector, or a matrix of columns. Stacks of matrices broadcast. The gradients are
     ``gb = solve(a.T, gx)`` and ``ga = -gb @ x.T``. A singular matrix is an error.
 
+    A matrix counts as singular once no digit of x could be trusted. That is near a condition
+    number of 1e15 in float64, and 1e6 in float32. Rows or columns that merely differ in scale do
+    not count, so ``diag([1e-20, 1])`` is accepted.
+
     >>> F.solve(np.array([[2.0, 0.0], [1.0, 1.0]]), np.array([2.0, 3.0]))
     variable([1., 2.])
     """

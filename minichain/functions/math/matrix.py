@@ -149,6 +149,8 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Variable:
 def inv(a: Operand) -> Variable:
     """Invert a matrix, or each in a stack. The gradient is ``-y.T @ gy @ y.T``.
 
+    A singular matrix is an error, as in :func:`solve`. Here the limit is 1e15 in float32 too.
+
     >>> F.inv(np.array([[2.0, 0.0], [0.0, 4.0]]))
     variable([[0.5 , 0.  ],
               [0.  , 0.25]])

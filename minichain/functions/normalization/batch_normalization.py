@@ -42,6 +42,8 @@ def batch_normalization(
 ) -> Variable:
     """Return ``gamma * (x - mean) / sqrt(var + eps) + beta``, with the batch's statistics.
 
+    With one value for each channel it warns, since the result does not depend on x.
+
     Args:
         x: The input, (batch, channels, ...).
         gamma: A scale for each channel.
@@ -136,6 +138,8 @@ def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 
     """Return ``gamma * (x - mean) / sqrt(var + eps) + beta``, with each row's statistics.
 
     x is (batch, ..., units), and gamma and beta are (units,).
+
+    With a single unit it warns, since the result does not depend on x.
 
     >>> F.layer_normalization(np.array([[1.0, 3.0]]), np.ones(2), np.zeros(2), eps=0)
     variable([[-1.,  1.]])

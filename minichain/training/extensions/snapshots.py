@@ -99,6 +99,18 @@ def snapshot(
     never stopped. Load it with ``autoload``, or by ``load_npz(path, trainer)`` after the
     last ``extend``.
 
+    Besides the models and optimizers, it holds the states of LSTMs and GRUs, the optimizer
+    settings and frozen layers that changed after the Trainer was made, the iterators, the states
+    of ``np.random`` and ``random``, the triggers, the extensions and the log. To save anything
+    else, give the link, updater or extension that holds it a ``serialize`` method.
+
+    Copying a folder changes its files' times. So the newest snapshot is found by the time stored
+    in its zip comment. Other files go by the iteration or epoch in their names, and only then by
+    their times. For ``n_retains``, what this run wrote is always the newest.
+
+    ``autoload`` skips a truncated snapshot with a warning. If it can read none, it raises an
+    error, because a fresh run would overwrite them.
+
     Args:
         savefun: Called with a path and the object, in place of ``save_npz``.
         filename: A name in the trainer's folder, formatted with the trainer, or a
