@@ -3,6 +3,8 @@
 A beam is clamped at x = 0 and free at x = 1, under the load sin(pi x). The loss holds the
 network's fourth derivative, so its gradient is a fifth. Run it with the plot extra; it
 saves its picture in the current folder.
+
+taylor gives the four derivatives in one pass. The result is compared with the closed form.
 """
 
 import matplotlib.pyplot as plt

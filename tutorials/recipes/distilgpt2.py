@@ -1,6 +1,8 @@
 """The sharpest directions of a published language model, on one paragraph.
 
 Run it with the pretrained extra. It downloads 350 MB of weights the first time.
+
+To use it in your own code, load() returns the model, and batch() the arguments of model.loss.
 """
 
 import numpy as np

@@ -2,6 +2,9 @@
 
 The loss is plain NumPy code. Run it with the plot extra; it saves its picture in the current
 folder.
+
+It has three hyperparameters: a length scale, an amplitude and a noise level. The inverse of the
+last Hessian estimates their covariance.
 """
 
 import matplotlib.pyplot as plt

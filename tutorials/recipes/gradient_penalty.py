@@ -2,6 +2,9 @@
 
 The penalty is made of first derivatives, so training on it takes second derivatives. Run it
 with the plot extra; it saves its picture in the current folder.
+
+The attack moves each pixel along the sign of that gradient, in one step. A stronger attack would
+lower the accuracy further. Too strong a penalty ruins the accuracy even with no attack.
 """
 
 import matplotlib.pyplot as plt

@@ -2,6 +2,9 @@
 
 SciPy trains, and minichain never sees its steps. It is enough that the gradient is 0 at the end.
 Run it with the plot extra; it saves its picture in the current folder.
+
+The derivative is checked against retraining with slightly more and less decay. With the second
+derivative too, Newton's method finds the best decay.
 """
 
 import matplotlib.pyplot as plt

@@ -3,6 +3,9 @@
 Leaving out example i of n moves the optimum by about H^-1 g_i / n, where g_i is its loss's
 gradient. After Koh and Liang (2017). Run it with the plot extra; it saves its picture in
 the current folder.
+
+The script checks that by retraining without each example. The prediction is only first-order, so
+it falls short for the most influential ones.
 """
 
 import matplotlib.pyplot as plt

@@ -3,6 +3,10 @@
 Laplace's approximation takes the weights to be Gaussian around the optimum, with the damped
 Gauss-Newton matrix as their precision. After MacKay (1992). Run it with the plot extra; it saves
 its picture in the current folder.
+
+The uncertainty grows away from the data. EKFAC ignores correlations between layers, so here its
+uncertainty is too small away from the data and too large among it. But it also works for networks
+whose whole matrix could never be stored.
 """
 
 import matplotlib.pyplot as plt

@@ -3,6 +3,9 @@
 The outer gradient passes through the inner one, so it holds a Hessian-vector product. The
 first-order variant drops that term. Run it with the plot extra; it saves its picture in
 the current folder.
+
+MAML stands for model-agnostic meta-learning. The code is written for one task, with
+functional_call for the adapted weights. vmap runs it on a batch of tasks, under jit.
 """
 
 import matplotlib.pyplot as plt

@@ -1,6 +1,11 @@
 """Newton-CG against SGD on softmax regression: who gets near the optimum, and at what cost?
 
 Run it with the plot extra; it saves its picture in the current folder.
+
+Newton-CG is Newton's method, with each step solved by conjugate gradients. A gradient, a
+Hessian-vector product and an epoch each count as one pass over the data, and SGD gets as many
+passes as Newton-CG took. The CPU times favour Newton-CG, because on so small a model most of an
+SGD step is Python's overhead.
 """
 
 import time

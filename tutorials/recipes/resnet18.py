@@ -1,6 +1,8 @@
 """The sharpest directions of a published ResNet-18, on eight crops of a photograph.
 
 Run it with the pretrained extra. It downloads 47 MB of weights the first time.
+
+To use it in your own code, load() returns the model, and batch() the arguments of model.loss.
 """
 
 import matplotlib.cbook

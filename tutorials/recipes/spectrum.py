@@ -1,6 +1,10 @@
 """The Hessian of a trained classifier: a bulk, and about as many outliers as classes.
 
 After Papyan (2020). Run it with the plot extra; it saves its picture in the current folder.
+
+The gap between the two is taken to be the largest ratio between neighbours among the top 25
+eigenvalues. It depends on the training: without weight decay, or with centred images, it is
+narrower and this rule can miscount.
 """
 
 import matplotlib.pyplot as plt

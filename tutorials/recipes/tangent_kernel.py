@@ -2,6 +2,9 @@
 
 The kernel of two inputs is the dot product of the network's gradients at them. Run it with the
 plot extra; it saves its picture in the current folder.
+
+A wide network's kernel hardly changes during training, so the initial kernel predicts the trained
+network's outputs.
 """
 
 import matplotlib.pyplot as plt

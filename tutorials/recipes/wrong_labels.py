@@ -3,6 +3,10 @@
 An example's influence on its own loss is g^T (G + damping)^-1 g, where g is its gradient. After
 Koh and Liang (2017), with EKFAC as in Grosse et al. (2023). Run it with the plot extra; it saves
 its picture in the current folder.
+
+G is the Gauss-Newton matrix, which EKFAC approximates without forming it. Ranking by the loss
+alone does as well here, because weight decay keeps so small a network from learning the wrong
+labels by heart.
 """
 
 import time
