@@ -1,4 +1,4 @@
-"""Write the tables of docs/numpy.md from what is offered: ``python docs/numpy_table.py``."""
+"""Write the tables of docs/api/numpy.md from what is offered: ``python docs/numpy_table.py``."""
 
 import inspect
 import textwrap
@@ -13,7 +13,7 @@ from minichain import Variable
 from minichain.functions.numpy.table import FAMILIES
 from minichain.functions.operators import IN_PLACE
 
-PAGE = Path(__file__).parent / "numpy.md"
+PAGE = Path(__file__).parent / "api" / "numpy.md"
 MARK = "<!-- The rest of this page is written by docs/numpy_table.py. -->\n"
 
 

@@ -1,4 +1,4 @@
-"""The table in docs/mistakes.md, row by row, in the forms that a student meets."""
+"""Common mistakes, in the forms that a student meets, and what each error says."""
 
 import math
 import traceback

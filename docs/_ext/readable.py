@@ -34,7 +34,7 @@ def write_formula(writer: Any, node: nodes.Element) -> None:
 def require_alt_text(app: Sphinx, doctree: nodes.document, name: str) -> None:
     for image in doctree.findall(nodes.image):
         if not image.get("alt"):
-            logger.warning("this picture needs alt text: see docs/teaching.md", location=image)
+            logger.warning("no alt text: see tutorials/instructors/README.md", location=image)
 
 
 def signature_of_init(app: Sphinx, what: str, name: str, obj: Any, *_: Any) -> Any:

@@ -24,11 +24,11 @@ class Formula:
     exact: Callable
     #: Which inputs are tried; None for all that are finite.
     domain: Callable | None = None
-    #: Whether an infinite input gives the limit. See "No limit" in docs/rules.md.
+    #: Whether an infinite input gives the limit. See "No limit" in docs/api/accuracy.md.
     limits: bool = True
     #: Whether scaling all inputs scales the result. If not, large inputs count as exact.
     homogeneous: bool = False
-    #: For rows of the table of exceptions in docs/rules.md, a function of the order and the
+    #: For rows of the table of exceptions in docs/api/accuracy.md, a function of the order and the
     #: inputs. It gives the size of the steps, whose rounding or range then counts as well.
     exceptions: dict[str, Callable] = field(default_factory=dict)
 

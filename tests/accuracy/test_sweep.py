@@ -1,6 +1,6 @@
 """Every function through order 4 against mpmath, where finite differences see nothing.
 
-The rule is that of docs/rules.md, "Accuracy". Wherever the true result fits the dtype, the
+The rule is that of docs/api/accuracy.md. Wherever the true result fits the dtype, the
 error is at most MULTIPLE roundings: of the result, and of each input as it shows in the result.
 """
 
@@ -156,8 +156,8 @@ def test_every_public_function_is_swept_or_only_moves_data():
 
 
 def test_every_exception_is_in_the_docs():
-    rules = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
-    listed = re.findall(r"^\| ([^|]+) \|", rules.split("## Accuracy")[1].split("\n## ")[0], re.M)
+    page = Path(__file__).parents[2] / "docs" / "api" / "accuracy.md"
+    listed = re.findall(r"^\| ([^|]+) \|", page.read_text(encoding="utf-8"), re.M)
     used = {name for formula in FORMULAS for name in formula.exceptions}
     assert used | {"A derivative on the way"} <= set(listed)
 

@@ -96,7 +96,7 @@ def test_every_optimizer_and_hook_is_here():
 def test_steps(name, options, rule, dtype):
     for size in sizes(dtype):
         if rule in (adam, rmsprop, ada_grad, graves) and not 1e-150 < size < 1e150:
-            continue  # "Nothing wider than float64", in docs/rules.md
+            continue  # "Nothing wider than float64", in docs/api/accuracy.md
         link, state, exact = link_with(np.zeros(1, dtype)), {}, 0
         optimizer = getattr(optimizers, name)(**options).setup(link)
         for t, factor in enumerate(FACTORS, 1):

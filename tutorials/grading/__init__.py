@@ -1,4 +1,4 @@
-"""What the lessons' graders share. docs/teaching.md says how to write one."""
+"""What the lessons' graders share. tutorials/instructors/README.md says how to write one."""
 
 from grading.hints import expect, expect_close
 from grading.mistakes import Mistake
