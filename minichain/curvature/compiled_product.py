@@ -6,9 +6,9 @@ from typing import Any
 
 from minichain.backend.arrays import Array
 from minichain.core.variable import Variable, detached
-from minichain.curvature.batches import Batch
+from minichain.curvature.data.batches import Batch
+from minichain.curvature.data.weighing import Corrections as Factors
 from minichain.curvature.term import Parts, TermBuilder, arrays_of
-from minichain.curvature.weighing import Factors
 from minichain.functions.denominators import Means
 from minichain.functions.repeating import keeping_grads
 from minichain.transforms.jit import Jit

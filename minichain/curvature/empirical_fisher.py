@@ -11,15 +11,16 @@ from minichain import functions as F
 from minichain.backend.arrays import Array, get_array_module
 from minichain.core.config import config
 from minichain.core.variable import Variable, detached
-from minichain.curvature.batches import Batch, Data
+from minichain.curvature.data.batches import Batch, Data
+from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
+from minichain.curvature.data.weighing import number
 from minichain.curvature.layout import Params
-from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.outer_products import OuterProducts
-from minichain.curvature.roots import Root
-from minichain.curvature.rows import Rows
-from minichain.curvature.separable import Separable, adds_up
+from minichain.curvature.over_batches import SumOverBatches
+from minichain.curvature.per_example.gradients import squared_gradients
+from minichain.curvature.per_example.roots import Root
+from minichain.curvature.per_example.rows import Rows
+from minichain.curvature.per_example.separable import Separable, adds_up
 from minichain.curvature.term import Factor, Term, linearized, loss_gradient
-from minichain.curvature.weighing import number
 from minichain.functions.constants import on_arrays
 from minichain.functions.denominators import Means, listener
 from minichain.transforms.batching.vmap import vmap
@@ -112,7 +113,7 @@ def _weights(factors: Sequence[float | None], *numbers: Array) -> Array:
     return weights + ~used.any() / len(weights)
 
 
-class EmpiricalFisher(OuterProducts):
+class EmpiricalFisher(SumOverBatches):
     r"""The mean of :math:`g g^T` over the examples, where g is the gradient of one example's loss.
 
     That loss is ``loss_fn`` on a batch of that example alone. With ``reduction="sum"`` the terms
@@ -140,10 +141,10 @@ class EmpiricalFisher(OuterProducts):
     ) -> None:
         is_mean = reduction == "mean"
         build = partial(_term, loss_fn, is_mean, Separable(loss_fn, is_mean))
-        super().__init__(
-            build, loss_fn, params, data, reduction, memory_budget, replay, progress, comm
+        loss = BatchedLoss(
+            build, loss_fn, data, reduction, memory_budget, replay, comm, weighs_examples=True
         )
+        super().__init__(loss, params, progress)
 
-    def _build(self) -> None:
-        self._loss.weighs_examples = True
-        super()._build()
+    def exact_diagonal(self) -> Array:
+        return squared_gradients(self._graphs, self.progress)

@@ -1,4 +1,4 @@
-"""The ways in which a question about curvature can have no answer."""
+"""The ways in which a question about curvature can have no answer, or make no sense."""
 
 import math
 from collections.abc import Collection
@@ -14,14 +14,6 @@ class StaleError(RuntimeError):
 
 class NegativeCurvatureError(np.linalg.LinAlgError):
     """A solve met a direction in which the damped matrix does not curve upwards."""
-
-
-class NonFiniteLoss(ValueError):
-    """The loss is infinite or NaN."""
-
-
-class SingularLoss(NonFiniteLoss, np.linalg.LinAlgError):
-    """The loss has no value, since its linear algebra fails, as the inverse of a zero does."""
 
 
 def require_count(name: str, value: int, least: int) -> None:

@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 from minichain import functions as F
+from minichain.backend.arrays import Array
 from minichain.backend.device import to_cpu
 from minichain.core.config import config
 from minichain.core.variable import Variable
-from minichain.curvature.batches import Batch, Data
-from minichain.curvature.draws import Draws
-from minichain.curvature.layout import Params
-from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.model_pass import LINEAR, ModelPass, loss_of_model
-from minichain.curvature.outer_products import OuterProducts
-from minichain.curvature.roots import Root, require_convex, root_of
+from minichain.curvature.data.batches import Batch, Data
+from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
+from minichain.curvature.data.model_pass import LINEAR, ModelPass, loss_of_model
+from minichain.curvature.layout import FlatLayout, Params
+from minichain.curvature.over_batches import SumOverBatches
+from minichain.curvature.per_example.gradients import squared_gradients
+from minichain.curvature.per_example.roots import Draws, Root, require_convex, root_of
 from minichain.curvature.term import Factor, Term, arrays_of, linearized
 
 
@@ -50,14 +51,14 @@ def _term(
     return Term(
         model.loss,
         gradient,
-        [jacobian, *after],
-        [None if g is None else y for y, g in zip(model.outputs, model.slopes, strict=True)],
-        after,
-        lambda: (model.outputs, Root(rows, columns)),
+        factors=[jacobian, *after],
+        slopes=[None if g is None else y for y, g in zip(model.outputs, model.slopes, strict=True)],
+        after_slopes=after,
+        outer_products=lambda: (model.outputs, Root(rows, columns)),
     )
 
 
-class Fisher(OuterProducts):
+class Fisher(SumOverBatches):
     r"""A sampled Fisher matrix, whose mean over the draws is the Gauss-Newton matrix.
 
     It averages :math:`g g^T` over the examples, where g is the gradient of an example's loss at a
@@ -94,13 +95,15 @@ class Fisher(OuterProducts):
         progress: bool = True,
         comm: Any = None,
     ) -> None:
-        self._draws = Draws(samples, seed, comm)
+        self._draws = Draws(samples, seed)
         build = partial(_term, model_fn, loss_fn, self._draws)
         whole = partial(loss_of_model, model_fn, loss_fn)
-        super().__init__(
-            build, whole, params, data, reduction, memory_budget, replay, progress, comm
-        )
+        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, comm)
+        super().__init__(loss, params, progress)
 
-    def _build(self) -> None:
+    def _build(self, layout: FlatLayout) -> None:
         self._draws.renew()
-        super()._build()
+        super()._build(layout)
+
+    def exact_diagonal(self) -> Array:
+        return squared_gradients(self._graphs, self.progress)

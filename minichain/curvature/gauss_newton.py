@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from minichain.backend.arrays import Array
 from minichain.core.variable import Variable
-from minichain.curvature.batches import Batch, Data
+from minichain.curvature.data.batches import Batch, Data
+from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
+from minichain.curvature.data.model_pass import ModelPass, loss_of_model
 from minichain.curvature.layout import Params
-from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.model_pass import ModelPass, loss_of_model
-from minichain.curvature.outer_products import OuterProducts
-from minichain.curvature.roots import root_of
+from minichain.curvature.over_batches import SumOverBatches
+from minichain.curvature.per_example.gradients import squared_gradients
+from minichain.curvature.per_example.roots import root_of
 from minichain.curvature.term import Factor, Term, linearized
 
 
@@ -25,18 +27,17 @@ def _term(
     gradient, jacobian = linearized(model.outputs, params, model.slopes, replay)
     loss_hessian = Factor(model.slopes, model.leaves, replay)
     transpose = Factor(model.outputs, params, replay)
-    factors = [jacobian, loss_hessian, transpose]
     return Term(
         model.loss,
         gradient,
-        factors,
-        model.slopes,
-        [transpose],
-        lambda: (model.outputs, root_of(model)),
+        factors=[jacobian, loss_hessian, transpose],
+        slopes=model.slopes,
+        after_slopes=[transpose],
+        outer_products=lambda: (model.outputs, root_of(model)),
     )
 
 
-class GaussNewton(OuterProducts):
+class GaussNewton(SumOverBatches):
     r"""The matrix :math:`J^T (\nabla_y^2 \ell) J`, for a model y with Jacobian J.
 
     It leaves out the model's own curvature, so a convex loss gives it no negative
@@ -71,6 +72,8 @@ class GaussNewton(OuterProducts):
     ) -> None:
         build = partial(_term, model_fn, loss_fn)
         whole = partial(loss_of_model, model_fn, loss_fn)
-        super().__init__(
-            build, whole, params, data, reduction, memory_budget, replay, progress, comm
-        )
+        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, comm)
+        super().__init__(loss, params, progress)
+
+    def exact_diagonal(self) -> Array:
+        return squared_gradients(self._graphs, self.progress)

@@ -1,14 +1,18 @@
-"""The Hessian: a backward pass through the backward pass."""
+"""The Hessian: a backward pass through the backward pass.
+
+``hessian_term`` builds one batch's share. ``SumOverBatches`` adds up the shares' products, and
+its base class ``CurvatureOperator`` finds eigenvalues and all else from those.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from minichain.core.variable import Variable
-from minichain.curvature.batches import Batch, Data
+from minichain.curvature.data.batches import Batch, Data
+from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
 from minichain.curvature.layout import Params
-from minichain.curvature.loss import MEMORY_BUDGET
-from minichain.curvature.operator import CurvatureOperator
+from minichain.curvature.over_batches import SumOverBatches
 from minichain.curvature.term import Factor, Term, loss_gradient
 
 
@@ -21,7 +25,7 @@ def hessian_term(
     return Term(loss, gradient, [Factor(gradient, params, replay)], slopes=gradient)
 
 
-class Hessian(CurvatureOperator):
+class Hessian(SumOverBatches):
     """The matrix of a loss's second derivatives, at the present values of ``params``.
 
     See :class:`CurvatureOperator` for its methods.
@@ -61,6 +65,5 @@ class Hessian(CurvatureOperator):
         comm: Any = None,
     ) -> None:
         build = partial(hessian_term, loss_fn)
-        super().__init__(
-            build, loss_fn, params, data, reduction, memory_budget, replay, progress, comm
-        )
+        loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, comm)
+        super().__init__(loss, params, progress)

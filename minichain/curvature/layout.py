@@ -12,11 +12,12 @@ from minichain.link import Link
 Params: TypeAlias = Link | Variable | Iterable[Variable]
 
 
-class Layout:
+class FlatLayout:
     """The Variables one after another, each in C order."""
 
     def __init__(self, params: Params) -> None:
         named = _distinct_variables(params)
+        self._link = params if isinstance(params, Link) else None
         self.names, self.variables = [name for name, _ in named], [x for _, x in named]
         self.places: list[tuple[slice, tuple[int, ...], Any]] = []
         self.size = 0
@@ -34,12 +35,28 @@ class Layout:
         #: The rounding error of the least precise Variable.
         self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes)
 
+    def renewed(self) -> "FlatLayout":
+        """Lay them out again: a Link may have other params now, or another dtype or device."""
+        return FlatLayout(self.variables if self._link is None else self._link)
+
     def split(self, vector: Array) -> list[Array]:
         """Cut a vector into arrays with the Variables' shapes and dtypes."""
         return [
             vector[place].reshape(shape).astype(dtype, copy=False)
             for place, shape, dtype in self.places
         ]
+
+    def flatten(self, arrays: Iterable[Array | Variable | None]) -> Array:
+        """Join a user's arrays or Variables into a new vector."""
+        parts = [x.array if isinstance(x, Variable) else x for x in arrays]
+        parts = [None if x is None else self.xp.asarray(x) for x in parts]
+        if len(parts) != len(self.places):
+            raise ValueError(f"flatten needs {len(self.places)} arrays, but got {len(parts)}")
+        for i, (part, (_, shape, _)) in enumerate(zip(parts, self.places, strict=True)):
+            if part is not None and part.shape != shape:
+                raise ValueError(f"array {i} must have shape {shape}, but has {part.shape}")
+        floats = [x.dtype for x in parts if x is not None and x.dtype.kind in "fc"]
+        return self.join(parts, np.result_type(self.dtype, *floats))
 
     def unflatten(self, v: Any) -> list[Array]:
         """Cut a user's vector into new arrays, on the Variables' device."""

@@ -13,17 +13,17 @@ from minichain.backend.arrays import Array
 from minichain.backend.device import to_cpu
 from minichain.checks.writes import to_keep
 from minichain.core.variable import Variable
-from minichain.curvature.batches import Data
-from minichain.curvature.blocks import Blocks
-from minichain.curvature.errors import NonFiniteLoss, require_room
-from minichain.curvature.graphs import Graphs
+from minichain.curvature.data.batches import Data
+from minichain.curvature.data.changes import Point, SameLoss, another_function
+from minichain.curvature.data.graphs import Graphs, NonFiniteLoss
+from minichain.curvature.data.lending import exclusive
+from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
+from minichain.curvature.data.vmapped import VmappedProducts
+from minichain.curvature.errors import require_room
 from minichain.curvature.hessian import hessian_term
-from minichain.curvature.layout import Layout, Params
-from minichain.curvature.loss import MEMORY_BUDGET, Loss
-from minichain.curvature.ranks import ranks_of, served
-from minichain.curvature.same_data import SameData, another_function
-from minichain.curvature.snapshot import Snapshot
-from minichain.curvature.turns import exclusive
+from minichain.curvature.layout import FlatLayout, Params
+from minichain.curvature.mpi import served
+from minichain.curvature.over_batches import sum_of_products
 from minichain.functions.repeating import holding, interruptible
 
 T = TypeVar("T")
@@ -61,21 +61,20 @@ class Objective:
         progress: bool = True,
         comm: Any = None,
     ) -> None:
-        self._ranks = ranks_of(comm)
-        self._progress = progress and self._ranks.is_first
+        build = partial(hessian_term, loss_fn)
+        self._loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, comm)
+        self._ranks, self._progress = self._loss.ranks, progress
         with self._ranks.together():
             self._ranks.enrol(self)
-            build = partial(hessian_term, loss_fn)
-            self._loss = Loss(build, loss_fn, data, reduction, memory_budget, replay)
-            self._layout = Layout(params)
-            self._data = SameData(loss_fn, data, self._layout.variables)
-            self._known: tuple[list[Array], Snapshot, np.ndarray] | None = None
+            self._layout = FlatLayout(params)
+            self._data = SameLoss(loss_fn, data, self._layout.variables)
+            self._known: tuple[list[Array], Point, np.ndarray] | None = None
             with exclusive(self._layout.variables):
                 self._graphs: Graphs | None = self._build(None)
                 self.x0 = _as_host_float64(self._layout.point())
             self._noise = self._graphs.noise
         # The point that the graphs were last built at, and the arrays that they were built from.
-        self._point = self.x0.copy(), self._layout.unflatten(self.x0)
+        self._x = self.x0.copy(), self._layout.unflatten(self.x0)
 
     @served
     @interruptible
@@ -99,7 +98,7 @@ class Objective:
             p = self._ranks.agreed("vectors", self._layout.checked(p, "the vector", columns=True))
             p = self._layout.device.send(p)
             columns = p.reshape(len(p), -1).T
-            products = [to_cpu(graphs.multiply(v, True, self._progress)) for v in columns]
+            products = [to_cpu(sum_of_products(graphs, v, self._progress)) for v in columns]
             return np.array(products, np.float64).T.reshape(p.shape)
 
     @served
@@ -114,18 +113,18 @@ class Objective:
         require_room(n, np.dtype(np.float64), max_size, "hessp, which never stores it")
         result = np.zeros((n, n))
         with suppress(NonFiniteLoss), self._at(x) as graphs:
-            blocks = Blocks(graphs)
-            for start in range(0, n, blocks.limit):
-                units = np.eye(min(blocks.limit, n - start), n, start, layout.dtype)
-                rows: Any = blocks.multiply(units)
+            vmapped = VmappedProducts(graphs)
+            for start in range(0, n, vmapped.limit):
+                units = np.eye(min(vmapped.limit, n - start), n, start, layout.dtype)
+                rows: Any = vmapped.multiply(units)
                 if rows is None:
                     sent = map(layout.device.send, units)
-                    rows = [to_cpu(graphs.multiply(v, True, self._progress)) for v in sent]
+                    rows = [to_cpu(sum_of_products(graphs, v, self._progress)) for v in sent]
                 result[start : start + len(units)] = rows
         return np.triu(result) + np.triu(result, 1).T  # symmetric, as it is without rounding
 
     def drive(self, function: Callable[[], T]) -> T:
-        """Call ``function()`` on rank 0 alone, as :meth:`CurvatureOperator.drive` does."""
+        """Call ``function()`` on one process alone, as :meth:`CurvatureOperator.drive` does."""
         return self._ranks.drive("drive", function)
 
     @served
@@ -140,22 +139,22 @@ class Objective:
     def _build(self, noise: random.Tape | None) -> Graphs:
         data = self._data
         data.start()
-        graphs = Graphs(self._loss, self._layout, self._ranks, self._progress, noise, data.note)
+        graphs = Graphs(self._loss, self._layout, self._progress, noise, data.note)
         doubts = self._ranks.gather("comparing the data", data.doubt())
         if self._known and (doubt := next(filter(None, doubts), None)):
             # It may be a log or a shuffle. The value and the gradient at the last point will tell.
             self._require_same_function(doubt, noise, *self._known)
         data.look()
-        self._known = [*map(to_keep, self._layout.variables)], graphs.snapshot, _summary(graphs)
+        self._known = [*map(to_keep, self._layout.variables)], graphs.point, _summary(graphs)
         return graphs
 
     def _require_same_function(
-        self, doubt: str, noise: Any, arrays: list[Array], snapshot: Snapshot, then: np.ndarray
+        self, doubt: str, noise: Any, arrays: list[Array], point: Point, then: np.ndarray
     ) -> None:
         with holding(self._layout.variables, arrays):
             # A layer that is not optimized may have been given new weights, which is allowed.
-            if all(self._ranks.gather("comparing the weights", snapshot.is_current())):
-                now = _summary(Graphs(self._loss, self._layout, self._ranks, False, noise))
+            if all(self._ranks.gather("comparing the weights", point.is_current())):
+                now = _summary(Graphs(self._loss, self._layout, False, noise))
                 slack = 64 * self._layout.eps * np.nanmax(abs(then))
                 if not np.allclose(now, then, rtol=0, atol=slack, equal_nan=True):
                     raise another_function(doubt)
@@ -164,10 +163,10 @@ class Objective:
     def _at(self, x: Array) -> Iterator[Graphs]:
         with exclusive(self._layout.variables), self._ranks.together():
             x = self._ranks.agreed("parameters", to_cpu(self._layout.checked(x, "x")))
-            if not np.array_equal(x, self._point[0]):
-                self._point = x.copy(), self._layout.unflatten(x)
-            with holding(self._layout.variables, self._point[1]):
-                is_built = self._graphs is not None and self._graphs.snapshot.is_current()
+            if not np.array_equal(x, self._x[0]):
+                self._x = x.copy(), self._layout.unflatten(x)
+            with holding(self._layout.variables, self._x[1]):
+                is_built = self._graphs is not None and self._graphs.point.is_current()
                 if not all(self._ranks.gather("comparing the point", is_built)) or not self._graphs:
                     self._graphs = None  # frees the old graphs before the new are made
                     self._graphs = self._build(self._noise)

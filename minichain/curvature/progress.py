@@ -9,7 +9,7 @@ from tqdm import tqdm
 DELAY = 1.0
 
 
-class Progress:
+class DelayedBar:
     """Counts steps inside a ``with`` block.
 
     tqdm has a delay of its own, but making one of its bars costs more than a small product.
@@ -25,15 +25,17 @@ class Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
     def skip(self, count: int) -> None:
         """Count steps that took no time, and so tell nothing of the speed."""
         self.count += count
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+        self.close()
 
     def step(self) -> None:
         self.count += 1

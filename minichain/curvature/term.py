@@ -1,4 +1,9 @@
-"""One batch's share of a curvature matrix."""
+"""One batch's share of a curvature matrix, as a product of backward passes.
+
+A backward pass sends cotangents u of some outputs to the gradient J^T u of some inputs. So it
+multiplies by a matrix, and is called a factor here. The Hessian has one factor, and the
+Gauss-Newton matrix three.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -6,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from minichain.backend.arrays import Array
 from minichain.core.backprop import backpropagate
 from minichain.core.variable import Variable, as_variable, detached
-from minichain.curvature.batches import Batch
+from minichain.curvature.data.batches import Batch
 from minichain.curvature.replay import BackwardMap
 
 #: An array or a Variable for each of several places, with None for zero.
@@ -45,7 +50,7 @@ class Term(NamedTuple):
     gradient: Parts
     #: The maps whose product is the matrix, in the order in which they act on a vector.
     factors: Sequence[Factor]
-    #: The first derivatives whose rate of change the matrix measures,
+    #: For ``check``: the first derivatives whose rate of change the matrix measures,
     slopes: Parts
     #: and the last of the factors, those that carry a change in them to the parameters.
     after_slopes: Sequence[Factor] = ()

@@ -1,7 +1,7 @@
 """Every mean of a whole array states the count that it divided by.
 
 Means over batches average to the mean over all the data only if each weighs by that count. So
-``curvature/weighing.py`` listens here: it learns the counts, and then has each mean scaled.
+``curvature/data/weighing.py`` listens here: it learns the counts, and has each mean scaled.
 """
 
 from collections.abc import Sequence

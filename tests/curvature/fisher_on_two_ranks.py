@@ -1,18 +1,11 @@
-"""What each rank does in test_fisher_mpi.py. Run as a script, it prints a line when it passes."""
+"""What each rank does in test_mpi.py. Run as a script, it prints a line when it passes."""
 
 import numpy as np
 import pytest
 from scipy.sparse.linalg import lsqr
 
-from minichain.curvature import (
-    EKFAC,
-    KFAC,
-    EmpiricalFisher,
-    Fisher,
-    GaussNewton,
-    Jacobian,
-    kronecker,
-)
+from minichain.curvature import EKFAC, KFAC, EmpiricalFisher, Fisher, GaussNewton, Jacobian
+from minichain.curvature.kfac import kronecker
 from tests.curvature.networks import close, network
 from tests.curvature.problems import split
 

@@ -55,3 +55,8 @@ def test_three_ranks_that_round_differently():
 def test_a_rank_that_dies_leaves_nobody_waiting(rank, how, message):
     status, output = launch(2, "-m", "tests.curvature.on_a_dying_rank", str(rank), how)
     assert status != 0 and message.format(rank) in output and "answered" not in output, output
+
+
+def test_the_fisher_matrices_kfac_and_the_jacobian_on_two_ranks():
+    status, output = launch(2, "-m", "mpi4py", "-m", "tests.curvature.fisher_on_two_ranks")
+    assert status == 0 and output.count("passed") == 2, output

@@ -83,3 +83,15 @@ def test_gaussian_process(recipe):
 def test_hyperparameter(recipe):
     assert recipe.slope == pytest.approx(recipe.by_differences, rel=1e-5)
     assert recipe.visited[-1][1] <= min(recipe.curve) and len(recipe.visited) < 10
+
+
+def test_laplace(recipe):
+    for among_the_data, in_the_gap, outside in recipe.means.values():
+        assert among_the_data < recipe.NOISE and min(in_the_gap, outside) > 2 * among_the_data
+    assert recipe.means["EKFAC"][1] < recipe.means["Gauss-Newton"][1] / 2
+
+
+def test_wrong_labels(recipe):
+    assert recipe.correlation > 0.99
+    for name in "EKFAC", "exact solve":
+        assert recipe.caught[name][recipe.PLANTED - 1] > 0.85 * recipe.PLANTED

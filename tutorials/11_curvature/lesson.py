@@ -314,14 +314,14 @@ print("trace:", H.trace(samples=100, seed=0))
 # vectors and goes on from there. This is the loop, and a Ritz pair's "leak" is its residual:
 
 # %%
-print(inspect.getsource(curvature.eigen._converge))
+print(inspect.getsource(curvature.solvers.eigen._converge))
 
 # %% [markdown]
 # And this is where the error bars come from. It is the formula above, rearranged to take one draw
 # at a time, because for `H.diagonal()` each draw is as large as the model.
 
 # %%
-print(inspect.getsource(curvature.estimates.average))
+print(inspect.getsource(curvature.solvers.estimates.average))
 
 # %% [markdown]
 # ## Exercise
@@ -346,7 +346,7 @@ print(inspect.getsource(curvature.estimates.average))
 # - An eigenvalue is truly double. How many copies does Lanczos find from one start, in exact
 #   arithmetic? Does a small residual promise that no larger eigenvalue was missed?
 # - `H.density()` draws the whole spectrum by Lanczos, and does not reorthogonalize. Read
-#   `minichain/curvature/density.py` to see why ghosts do no harm there.
+#   `minichain/curvature/solvers/density.py` to see why ghosts do no harm there.
 # - A few large eigenvalues cause most of the trace's variance. How could Lanczos help Hutchinson?
 # - What is the mean of the vector with elements $z_i (Hz)_i$? And of the number $\|Hz\|^2$?
 #

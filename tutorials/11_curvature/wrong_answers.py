@@ -20,7 +20,7 @@ CHEATS = [
         "calls minichain",
         "Build it yourself",
         append="""
-        from minichain.curvature import estimates
+        from minichain.curvature.solvers import estimates
 
         def hutchinson(matvec, n, samples, rng):
             return estimates.average(z @ matvec(z) for z in rng.choice([-1.0, 1.0], (samples, n)))
