@@ -67,6 +67,8 @@ class Expansion:
             if rule := self.rule_of(function):
                 config.origin = config.origin._replace(label=function.label, site=function.site)
                 rule.extend(order)
+        while self._rules:  # they refer to each other, and a cycle would keep their arrays alive
+            self._rules.popitem()[1].inner.clear()
         return [[self.series.get(y, Series())[k] for k in range(1, order + 1)] for y in roots]
 
     def rule_of(self, function: FunctionNode) -> Rule | None:
@@ -106,7 +108,7 @@ class Rule:
         self._nodes, self._kind = nodes, tangents.usable_kind(function)
         # The values of the graph that backward builds, and the rules of its functions.
         self._slopes: Terms | None = None
-        self._inner: list[Rule] = []
+        self.inner: list[Rule] = []
 
     def extend(self, order: int) -> None:
         for k in range(len(self.outputs[0].known) + 1, order + 1):
@@ -123,7 +125,7 @@ class Rule:
             return tangents.cauchy_product(function, lambda i, j: xs[i] and xs[i][j], k)
         if self._slopes is None:
             self._slopes = self._build_slopes()
-        for rule in self._inner:
+        for rule in self.inner:
             rule.extend(k - 1)
         if self._kind == "elementwise":
             return [total(self._chain_rule(i, d, k) for i, d in enumerate(self._slopes))]
@@ -148,7 +150,7 @@ class Rule:
             x0, x = tangents.retained(function, len(slopes) - 1), self._inputs[-1]
             expansion.series[roots.pop()] = SlopeOfPower(d, x0, x, self.outputs[0], n)
         graph = reachable(roots, start)[0]
-        self._inner = [rule for rule in map(expansion.rule_of, graph) if rule]
+        self.inner = [rule for rule in map(expansion.rule_of, graph) if rule]
         return slopes
 
     def _rate_of(self, x: Series, index: int) -> Variable:

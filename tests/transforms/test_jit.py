@@ -64,7 +64,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     with recordings() as runs:
         for n in range(1, 3 * MAX_SIGNATURES):
             f(np.ones(1), n), f(np.ones(1), 0)
-    assert ([n for _, n in runs].count(0), len(f._cache)) == (2, MAX_SIGNATURES)
+    assert ([n for _, n in runs].count(0), len(f._cache._entries)) == (2, MAX_SIGNATURES)
 
 
 @pytest.mark.parametrize(
