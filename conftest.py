@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import minichain
-from minichain.transforms.jit.cache import Entry
+from minichain.transforms.jit.cache import CacheEntry
 
 pytest_plugins = ["tests.sampling"]
 
@@ -53,10 +53,10 @@ def docstring_names(doctest_namespace):
 @pytest.fixture
 def replays_at_once(monkeypatch):
     """Have jit trust its first recording, so that a test's second call runs the program."""
-    add = Entry.add
+    add = CacheEntry.add
 
     def trusted(entry, new, first):
         new.unconfirmed = None
         add(entry, new, None)
 
-    monkeypatch.setattr(Entry, "add", trusted)
+    monkeypatch.setattr(CacheEntry, "add", trusted)

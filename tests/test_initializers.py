@@ -71,6 +71,7 @@ def test_unfit_shapes(initializer, shape, message):
 
 def test_an_argument_of_a_compiled_function_can_be_an_initial_value():
     compiled = minichain.jit(lambda w: minichain.links.Linear(2, 2, initialW=w)(w))
-    for scale in 1, 2, 3:
-        w = scale * np.eye(2, dtype=np.float32)
-        np.testing.assert_array_equal(compiled(w).array, w @ w)
+    with pytest.warns(RuntimeWarning, match="reads the value"):
+        for scale in 1, 2, 3:
+            w = scale * np.eye(2, dtype=np.float32)
+            np.testing.assert_array_equal(compiled(w).array, w @ w)

@@ -107,6 +107,11 @@ def store_gradient(x: Variable, gradient: Variable | None) -> None:
     x._grad_var = gradient
 
 
+def leaf_attributes(array: Array) -> dict[str, Any]:
+    """Return the attributes that would make a Variable a new leaf with this array."""
+    return {"_array": array, "_node": None, "_exposed": False, "_before": None}
+
+
 @contextmanager
 def holding(
     variables: Sequence[Variable],
@@ -127,7 +132,7 @@ def holding(
 
     with undoing(give_back):
         for x, array, node in zip(variables, arrays, nodes or [None] * len(own), strict=True):
-            x._node, x._array, x._exposed, x._before = node, array, False, None
+            vars(x).update(leaf_attributes(array), _node=node)
         yield
 
 

@@ -15,7 +15,7 @@ from minichain.core.access import holding
 from minichain.core.variable import Variable
 from minichain.core.writes import to_keep
 from minichain.curvature.data.batches import Data
-from minichain.curvature.data.changes import Point, SameLoss, another_function
+from minichain.curvature.data.changes import SameLoss, WatchedValues, another_function
 from minichain.curvature.data.graphs import Graphs, NonFiniteLoss
 from minichain.curvature.data.lending import exclusive
 from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
@@ -69,7 +69,7 @@ class Objective:
             self._ranks.enrol(self)
             self._layout = FlatLayout(params)
             self._data = SameLoss(loss_fn, data, self._layout.variables)
-            self._known: tuple[list[Array], Point, np.ndarray] | None = None
+            self._known: tuple[list[Array], WatchedValues, np.ndarray] | None = None
             with exclusive(self._layout.variables):
                 self._graphs: Graphs | None = self._build(None)
                 self.x0 = _as_host_float64(self._layout.point())
@@ -150,7 +150,7 @@ class Objective:
         return graphs
 
     def _require_same_function(
-        self, doubt: str, noise: Any, arrays: list[Array], point: Point, then: np.ndarray
+        self, doubt: str, noise: Any, arrays: list[Array], point: WatchedValues, then: np.ndarray
     ) -> None:
         with holding(self._layout.variables, arrays):
             # A layer that is not optimized may have been given new weights, which is allowed.

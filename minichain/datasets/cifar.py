@@ -17,7 +17,7 @@ _PIXELS = 3 * 32 * 32
 _MAX_BYTES = 200_000_000
 
 
-class Source(NamedTuple):
+class CifarEdition(NamedTuple):
     name: str
     classes: int
     #: How many bytes come before each image. The last of them is its label.
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 # The checksums are those that TensorFlow Datasets lists.
-CIFAR10 = Source(
+CIFAR10 = CifarEdition(
     "cifar-10",
     10,
     1,
@@ -37,7 +37,7 @@ CIFAR10 = Source(
     (*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"),
     "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
 )
-CIFAR100 = Source(
+CIFAR100 = CifarEdition(
     "cifar-100",
     100,
     2,
@@ -88,7 +88,13 @@ def get_cifar100(
 
 
 def _load(
-    source: Source, root: Any, url: str | None, withlabel: bool, ndim: int, scale: float, dtype: Any
+    source: CifarEdition,
+    root: Any,
+    url: str | None,
+    withlabel: bool,
+    ndim: int,
+    scale: float,
+    dtype: Any,
 ) -> tuple[Any, Any]:
     if ndim not in (1, 3):
         raise ValueError(f"ndim must be 1 or 3 for colour images, not {ndim!r}")
@@ -104,7 +110,7 @@ def _load(
     return parts[0], parts[1]
 
 
-def _contents(source: Source, folder: Path, url: str | None) -> dict[Path, bytes]:
+def _contents(source: CifarEdition, folder: Path, url: str | None) -> dict[Path, bytes]:
     """Return the bytes of each of the source's files, by a path to name in errors."""
     stem = f"{source.name}-binary"
     # Some unpackers make a folder of the archive's name, and some browsers take off the gzip.
@@ -142,7 +148,7 @@ class _Bounded:
         return self._stream.seek(position)
 
 
-def _unpack(source: Source, path: Path) -> dict[Path, bytes]:
+def _unpack(source: CifarEdition, path: Path) -> dict[Path, bytes]:
     import tarfile  # here, to keep `import minichain` quick
 
     found = {}
@@ -168,7 +174,7 @@ def _unpack(source: Source, path: Path) -> dict[Path, bytes]:
     return {path / name: found[name] for name in source.files}
 
 
-def _records(source: Source, path: Path, data: bytes) -> Array:
+def _records(source: CifarEdition, path: Path, data: bytes) -> Array:
     size = source.header + _PIXELS
     if not data or len(data) % size:
         raise ValueError(

@@ -17,14 +17,14 @@ _FILES = (
 )
 
 
-class Source(NamedTuple):
+class MnistEdition(NamedTuple):
     name: str
     url: str
     #: Of the gzipped files, in the order of _FILES.
     checksums: tuple[str, ...]
 
 
-MNIST = Source(
+MNIST = MnistEdition(
     "mnist",
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     (
@@ -34,7 +34,7 @@ MNIST = Source(
         "md5:ec29112dd5afa0611ce80d1b7f02629c",
     ),
 )
-FASHION_MNIST = Source(
+FASHION_MNIST = MnistEdition(
     "fashion-mnist",
     "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
     (
@@ -89,7 +89,9 @@ def get_fashion_mnist(
     return _load(FASHION_MNIST, root, url, (withlabel, ndim, scale, dtype, label_dtype, rgb_format))
 
 
-def _load(source: Source, root: Any, url: str | None, options: tuple[Any, ...]) -> tuple[Any, Any]:
+def _load(
+    source: MnistEdition, root: Any, url: str | None, options: tuple[Any, ...]
+) -> tuple[Any, Any]:
     folder, url = folder_and_url(source.name, source.url, root, url)
     paths = [
         _find(folder, name) or _download(folder, name, url, checksum)

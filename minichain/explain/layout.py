@@ -48,7 +48,7 @@ class Rectangle(NamedTuple):
         return self.x, self.top + (22 + LINE * line if line else 21)
 
 
-class Path(NamedTuple):
+class Route(NamedTuple):
     points: list[Point]
     #: Whether to join the points with curves, or with lines that turn at right angles.
     curved: bool
@@ -188,7 +188,7 @@ class Layout:
         x, y = self.lane_x[slot.lane] + slot.x, sum(self.row_y[slot.row]) / 2
         return Rectangle(x - width / 2, y - height / 2, width, height)
 
-    def _curve(self, edge: Edge, chain: list[Slot]) -> Path:
+    def _curve(self, edge: Edge, chain: list[Slot]) -> Route:
         step = chain[0].lane.direction
         points: list[Point] = []
         for earlier, later in pairwise(chain):
@@ -197,7 +197,7 @@ class Layout:
         source, target = self.boxes[edge.source], self.boxes[edge.target]
         start = points[0][0], source.y + step * source.height / 2
         end = points[-1][0], target.y - step * target.height / 2
-        return Path([start, *points, end], curved=True)
+        return Route([start, *points, end], curved=True)
 
     def _y(self, slot: Slot, side: int) -> float:
         return self.row_y[slot.row][side > 0]
@@ -211,10 +211,10 @@ class Layout:
         spacing = min(16, slot.width / (len(places) + 1))
         return self.lane_x[slot.lane] + slot.x + (rank - (len(places) - 1) / 2) * spacing
 
-    def _route(self, edge: Edge, start: End, end: End, gutter: int, track: int) -> Path:
+    def _route(self, edge: Edge, start: End, end: End, gutter: int, track: int) -> Route:
         x = self.gutter_x[gutter] + self.gutters[gutter].offset(track)
         points = self._reach(edge.source, start, x) + self._reach(edge.source, end, x)[::-1]
-        return Path(points, curved=False)
+        return Route(points, curved=False)
 
     def _reach(self, owner: Box, end: End, gutter_x: float) -> list[Point]:
         """Return the points from a box to the gutter."""
@@ -231,12 +231,12 @@ class Layout:
 
     def _add_footer(self, diagram: Diagram) -> None:
         """Make room below the graph for the legend's samples, their captions, and the notes."""
-        self.samples: dict[str, Path] = {}
+        self.samples: dict[str, Route] = {}
         self.captions: list[tuple[Point, str]] = []
         x, y = MARGIN + 6.0, self.height + 8
         for kind, meaning in LEGEND.items():
             if any(edge.kind == kind for edge in diagram.edges):
-                self.samples[kind] = Path([(x, y - 4), (x + 36, y - 4)], curved=False)
+                self.samples[kind] = Route([(x, y - 4), (x + 36, y - 4)], curved=False)
                 self.captions.append(((x + 44, y), meaning))
                 x += 68 + DETAIL_CELL * len(meaning)
         for note in diagram.notes:

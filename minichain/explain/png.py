@@ -6,7 +6,7 @@ from typing import Any
 
 from minichain.explain.arrows import DOT, arrow
 from minichain.explain.diagram import Diagram
-from minichain.explain.layout import Layout, Path, Point, Rectangle
+from minichain.explain.layout import Layout, Point, Rectangle, Route
 from minichain.explain.palette import LIGHT, colour_index
 from minichain.explain.text import columns, pass_name
 
@@ -76,7 +76,7 @@ class Canvas:
         shape = f"round,pad=0,rounding_size={radius}"
         self.axes.add_artist(patches.FancyBboxPatch(area[:2], *area[2:], shape, **look))
 
-    def arrow(self, route: Path, kind: str, colour: str) -> None:
+    def arrow(self, route: Route, kind: str, colour: str) -> None:
         line, head, middle = arrow(*route)
         curve = path.Path(line, [path.Path.MOVETO] + [path.Path.CURVE4] * (len(line) - 1))
         self.axes.add_artist(

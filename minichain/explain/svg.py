@@ -4,7 +4,7 @@ from html import escape
 
 from minichain.explain.arrows import DOT, arrow
 from minichain.explain.diagram import Box, Diagram, Edge
-from minichain.explain.layout import Layout, Path, Point, Rectangle
+from minichain.explain.layout import Layout, Point, Rectangle, Route
 from minichain.explain.palette import DARK, LIGHT, Theme, colour_index
 from minichain.explain.text import pass_name
 
@@ -85,7 +85,7 @@ def _box(box: Box, area: Rectangle) -> str:
     return f'<g class="{classes}" data-box="{box.id}">{"".join(parts)}</g>'
 
 
-def _edge(edge: Edge, path: Path) -> str:
+def _edge(edge: Edge, path: Route) -> str:
     source, target, kind = edge
     return (
         f'<g class="edge {kind} pass{colour_index(target.order)}" '
@@ -93,7 +93,7 @@ def _edge(edge: Edge, path: Path) -> str:
     )
 
 
-def _arrow(path: Path, kind: str) -> str:
+def _arrow(path: Route, kind: str) -> str:
     line, head, (x, y) = arrow(*path)
     if kind == "tie":
         end = f'<circle class="head" cx="{x:.1f}" cy="{y:.1f}" r="{DOT}"/>'

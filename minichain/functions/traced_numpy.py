@@ -17,9 +17,9 @@ from minichain.backend.tree import Structure, flatten, unflatten
 from minichain.core.access import become
 from minichain.core.variable import Variable
 from minichain.core.writes import is_only_holder
-from minichain.functions.constants import ArrayArgument, as_constant, is_elementwise, on_arrays
+from minichain.functions.constants import as_constant, is_elementwise, on_arrays
 from minichain.functions.operators import IN_PLACE
-from minichain.tracing.stand_ins import TracedArray, is_variable
+from minichain.tracing.stand_ins import ArrayArgument, TracedArray, is_variable
 
 #: NumPy's functions, by how many of their first arguments are data. The rest are settings.
 FUNCTIONS = {

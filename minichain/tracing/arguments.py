@@ -6,8 +6,7 @@ from typing import Any
 
 from minichain.backend.arrays import is_numeric_array, peek
 from minichain.backend.tree import LONGEST, is_branch, items_of, rebuilt
-from minichain.functions.constants import ArrayArgument
-from minichain.tracing.stand_ins import TracedArray, is_traced
+from minichain.tracing.stand_ins import ArrayArgument, TracedArray, is_traced
 
 
 class Arguments:

@@ -61,6 +61,31 @@ def test_no_operation_makes_a_cycle():
     assert leaking == []
 
 
+def wavy(x):
+    return F.sum(F.sin(x) * F.exp(x) / x + F.softmax(x, 0))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda x: minichain.jvp(wavy, x, x),
+        lambda x: minichain.taylor(wavy, x, x, 4),
+        lambda x: minichain.hessian(wavy, x),
+        lambda x: minichain.jacobian(lambda x: x[:, None] * x, x),
+        lambda x: minichain.vmap(wavy)(x[None]),
+        lambda x: [f(x).backward() for f in [minichain.jit(wavy)] * 4],
+        lambda x: F.forget(wavy, x).backward(),
+        lambda x: minichain.curvature.Hessian(lambda: wavy(x), [x]) @ np.ones((3, 10)),
+    ],
+)
+def test_no_transform_makes_a_cycle(transform):
+    x = Variable(np.array([0.5, 1.0, 2.0]))
+    transform(x)  # a first call may import
+    gc.collect()
+    transform(x)
+    assert gc.collect() == 0
+
+
 def test_grad_var_makes_no_cycle():
     x = Variable(np.ones(3))
     F.sum(F.tanh(x) * x).backward(retain_grad=True, enable_double_backprop=True)

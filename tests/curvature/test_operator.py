@@ -117,6 +117,6 @@ def test_only_the_base_classes_and_the_pass_through_the_data_know_of_mpi():
     knowing = {
         path.relative_to(PACKAGE).with_suffix("").as_posix()
         for path in PACKAGE.rglob("*.py")
-        if re.search(r"\b_?ranks?\b|\.mpi\b", path.read_text(encoding="utf-8"), re.IGNORECASE)
+        if re.search(r"\._?ranks\b|\.mpi\b", path.read_text(encoding="utf-8"))
     }
     assert knowing == {"mpi", "operator", "over_batches", "objective", "data/graphs", "data/loss"}

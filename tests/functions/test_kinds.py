@@ -77,7 +77,7 @@ def test_the_steps_that_only_programs_have():
 ONLY_IN_PROGRAMS = {"ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
 ONLY_ON_A_GPU = {"ReLUGrad3", "FusedRReLU"}
 ONLY_ONCE_IMPORTED = {"Line", "Method", "Fused"}  # by fusion, which tests/gpu checks
-NO_PROMISE = {"Forget", "Call", "FunctionAdapter", "FirstOrderOnly", "Implicit"}
+NO_PROMISE = {"Forget", "CompiledGraph", "FunctionAdapter", "FirstOrderOnly", "Implicit"}
 
 
 def test_the_cases_reach_every_class():

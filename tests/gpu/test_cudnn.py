@@ -16,7 +16,7 @@ from minichain.backend.cudnn import find_provider
 from tests.functions.orders import derivatives
 from tests.functions.test_sweep import assert_same
 from tests.gpu import formulas, strict_cupy
-from tests.transforms.test_jit_sweep import on_cpu
+from tests.transforms.jit.test_jit_sweep import on_cpu
 
 every_mode = pytest.mark.parametrize("mode", cudnn.MODES)
 ON = {"relu": "ReLUGrad3", "clipped_relu": "ClippedReLUGradCudnn", "elu": "ELUGradCudnn"}

@@ -13,7 +13,7 @@ from minichain.backend import cudnn, kernels, ufuncs
 from minichain.programs import fusion
 from tests.gpu import formulas, launches
 from tests.gpu.test_kernels import VALUES
-from tests.transforms.test_jit_sweep import on_cpu
+from tests.transforms.jit.test_jit_sweep import on_cpu
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
 

@@ -7,7 +7,7 @@ import minichain.functions as F
 from minichain import Variable, grad
 from tests.functions.orders import derivatives
 from tests.gpu import strict_cupy
-from tests.transforms.test_jit_sweep import on_cpu
+from tests.transforms.jit.test_jit_sweep import on_cpu
 
 WINDOWS = [
     (2, 2, 0, True),

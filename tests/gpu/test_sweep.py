@@ -16,7 +16,7 @@ from tests.functions.cases import CASES
 from tests.functions.orders import derivatives
 from tests.functions.test_sweep import assert_same
 from tests.gpu import strict_cupy
-from tests.transforms.test_jit_sweep import check_inside, decoys, four_orders, on_cpu
+from tests.transforms.jit.test_jit_sweep import check_inside, decoys, four_orders, on_cpu
 from tests.transforms.test_transform_sweep import check_taylor, check_vmap_inside
 
 FUNCTIONS = sorted({case.function for case in CASES})

@@ -10,7 +10,7 @@ from minichain.core.observer import Observer
 from tests.functions.cases import CASES
 from tests.functions.orders import cotangent, derivatives
 from tests.functions.test_sweep import assert_same
-from tests.transforms.test_jit_sweep import decoys, four_orders, on_cpu, with_arrays
+from tests.transforms.jit.test_jit_sweep import decoys, four_orders, on_cpu, with_arrays
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
 

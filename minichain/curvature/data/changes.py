@@ -20,7 +20,7 @@ from minichain.parameter import Parameter
 from minichain.tracing.fingerprint import Fingerprint
 
 
-class Point:
+class WatchedValues:
     """Some Variables and their values, which cost no memory until the user takes an array."""
 
     def __init__(self, variables: Iterable[Variable]) -> None:
@@ -84,7 +84,7 @@ class SameLoss:
         self._first: list[Any] | None = None
         self._batches: list[Any] = []
         self._fingerprint = Fingerprint(loss_fn)
-        self._others = Point(self._other_variables())
+        self._others = WatchedValues(self._other_variables())
         #: Whether the fingerprint has lately been found out of date, as it is if loss_fn logs.
         self._is_changing = True
 
@@ -93,7 +93,7 @@ class SameLoss:
         self._is_changing = self._is_changing and self._fingerprint.difference() is not None
         if self._is_changing:
             self._fingerprint = Fingerprint(self._loss_fn)
-        self._others = Point(self._other_variables())
+        self._others = WatchedValues(self._other_variables())
 
     def note(self, batch: Batch) -> None:
         self._batches.append([int(to_cpu(checksum(x))) for x in batch.arrays()])

@@ -17,7 +17,7 @@ from minichain.core.variable import Variable
 from minichain.curvature.data import weighing
 from minichain.curvature.data.additivity import NoValue, means_to_weigh
 from minichain.curvature.data.batches import Batch
-from minichain.curvature.data.changes import Point
+from minichain.curvature.data.changes import WatchedValues
 from minichain.curvature.data.loss import BatchedLoss
 from minichain.curvature.data.rebuilding import FirstPass
 from minichain.curvature.data.weighing import Corrections, Tally
@@ -78,7 +78,7 @@ class Graphs:
     #: The loss over all the data.
     value: float
     #: The values of the params, and of the other Parameters that the loss uses.
-    point: Point
+    point: WatchedValues
 
     @interruptible
     def __init__(
@@ -165,7 +165,7 @@ class Graphs:
         self._own = _Found(sum(sizes), value, reached or bool(empty), fault, tallies, empty)
         shards = self._ranks.gather("building", self._own)
         self._add_up(shards)
-        self.kept, self.point = keeper.kept, Point(keeper.parameters.values())
+        self.kept, self.point = keeper.kept, WatchedValues(keeper.parameters.values())
         return [x.tallies for x in shards], next((x.empty for x in shards if x.empty), None)
 
     def _add_up(self, shards: "list[_Found]") -> None:

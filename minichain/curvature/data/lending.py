@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from minichain.backend.arrays import Array
-from minichain.core.access import undoing
+from minichain.core.access import leaf_attributes, undoing
 from minichain.core.variable import Variable
 
 #: For each Variable in use, by id: the thread, and a token for the block that claimed it.
@@ -49,7 +49,7 @@ def lending(variables: Sequence[Variable], arrays: Sequence[Array]) -> Iterator[
 
         with undoing(give_back):
             pairs = zip(variables, arrays, strict=True)
-            _lent.states = before | {id(x): _NEW_LEAF | {"_array": a} for x, a in pairs}
+            _lent.states = before | {id(x): leaf_attributes(a) for x, a in pairs}
             for x, cls in zip(variables, classes, strict=True):
                 x.__class__ = _by_thread(cls)  # type: ignore[arg-type]
             yield
@@ -61,7 +61,6 @@ class _Lent(threading.local):
 
 
 _lent = _Lent()
-_NEW_LEAF = {"_array": None, "_node": None, "_exposed": False, "_before": None}
 
 
 @functools.cache
@@ -72,4 +71,4 @@ def _by_thread(cls: type) -> type:
             lambda x, value: _lent.states.get(id(x), vars(x)).update({name: value}),
         )
 
-    return type(cls.__name__, (cls,), {name: attribute(name) for name in _NEW_LEAF})
+    return type(cls.__name__, (cls,), {name: attribute(name) for name in leaf_attributes(None)})

@@ -5,16 +5,16 @@ That spares Python's work for each vector, so it pays only where the arrays are 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from minichain.backend.arrays import Array
 from minichain.core.config import config, no_backprop_mode
-from minichain.core.variable import as_variable
+from minichain.core.variable import Variable, as_variable
 from minichain.curvature.data.graphs import Graphs
 from minichain.curvature.term import Factor, Parts, through
-from minichain.programs.runner import Runner, apply_steps, runner
-from minichain.tracing.recorder import Recorder
+from minichain.programs.runner import apply_steps
+from minichain.tracing.replay import Replay
 from minichain.transforms.batching.vmap import PureVmap
 
 # Many vectors may make the largest array this long, which still fits a processor's cache.
@@ -28,7 +28,8 @@ class VmappedProducts:
 
     def __init__(self, graphs: Graphs) -> None:
         self.graphs = graphs
-        self._runners: dict[int, list[Runner | None]] = {}
+        #: For each number of vectors: a program for each batch.
+        self._replays: dict[int, list[Replay]] = {}
         self._limit: int | None = None
 
     @property
@@ -53,13 +54,12 @@ class VmappedProducts:
         parts = [
             vs[:, at].reshape(count, *shape).astype(dtype) for at, shape, dtype in layout.places
         ]
-        if count not in self._runners:
-            self._runners[count] = [_batched(factors, parts) for factors in kept]
+        if count not in self._replays:
+            self._replays[count] = [Replay() for _ in kept]
         products = np.zeros(vs.shape, layout.dtype)
-        for run, weight in zip(self._runners[count], graphs.weights, strict=True):
-            if run is None:
-                return None
-            for (at, _, _), part in zip(layout.places, run(parts), strict=True):
+        for replay, factors, weight in zip(self._replays[count], kept, graphs.weights, strict=True):
+            results = replay(partial(_batched, factors), parts)
+            for (at, _, _), part in zip(layout.places, results, strict=True):
                 if part is not None:
                     part = part.reshape(count, at.stop - at.start).astype(layout.dtype, copy=False)
                     products[:, at] += part * weight
@@ -76,16 +76,12 @@ class VmappedProducts:
         return max(1, *map(math.prod, shapes), *(x.size for x in layout.variables))
 
 
-def _batched(factors: Sequence[Factor], parts: Sequence[Array]) -> Runner | None:
+def _batched(factors: Sequence[Factor], blocks: list[Variable]) -> Parts:
     def product(parts: Parts) -> Parts:
         for factor in factors:
             cotangents = [*map(as_variable, factor.cotangents(parts))]
             parts = apply_steps(factor.backward.program().program, cotangents)
         return parts
 
-    batched, blocks = PureVmap(product), [*map(as_variable, parts)]
-    with no_backprop_mode(), Recorder(blocks) as recorder:
-        results = batched(blocks)
-    if batched.fallback_reason or recorder.objection:
-        return None
-    return runner(recorder.program([None if y is None else recorder.slot(y) for y in results]))
+    with no_backprop_mode():
+        return PureVmap(product)(blocks)

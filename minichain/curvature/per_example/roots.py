@@ -29,7 +29,7 @@ from minichain.functions.loss.softmax_cross_entropy import SoftmaxCrossEntropy
 from minichain.functions.math.softmax import LogSoftmax, softmax
 
 #: Given k, returns k numbers from (0, 1) for each example, as the rows of a NumPy array.
-Uniform: TypeAlias = Callable[[int], np.ndarray]
+UniformDraw: TypeAlias = Callable[[int], np.ndarray]
 #: Columns, each with a sign: -1 where the loss curves downwards, so that it counts negatively.
 Columns: TypeAlias = Iterator[tuple[int, Array]]
 
@@ -46,7 +46,7 @@ class Root:
     def columns(self) -> Columns:
         return ((1, column) for column in self._columns)
 
-    def draw(self, uniform: Uniform) -> Array:
+    def draw(self, uniform: UniformDraw) -> Array:
         """Return a random s, such that the mean of s s^T is the Hessian."""
         raise NotImplementedError
 
@@ -115,7 +115,7 @@ class DiagonalRoot(Root):
         for sign in (1,) if self.is_convex else (1, -1):
             yield from ((sign, self._roots[sign] * self.rows.unit(k)) for k in range(self.width))
 
-    def draw(self, uniform: Uniform) -> Array:
+    def draw(self, uniform: UniformDraw) -> Array:
         normal = ndtri(uniform(self.width)).astype(self.rows.dtype)
         return self._roots[1] * self.rows.xp.asarray(normal)
 
@@ -144,7 +144,7 @@ class DenseRoot(Root):
                 if lengths.any():
                     yield sign, self._sent(self._vectors[:, :, k] * lengths[:, None])
 
-    def draw(self, uniform: Uniform) -> Array:
+    def draw(self, uniform: UniformDraw) -> Array:
         # The symmetric root, which does not depend on how the eigenvectors were chosen.
         z = np.einsum("nik,ni->nk", self._vectors, ndtri(uniform(self.width)))
         return self._sent(np.einsum("nik,nk->ni", self._vectors, np.sqrt(self._values) * z))
@@ -213,7 +213,7 @@ class SoftmaxRoot(Root):
             pairs = zip(self._softmaxes, self._logits.split(self._logits.unit(k)), strict=True)
             yield 1, self._to_outputs([each.root_times(z) for each, z in pairs])
 
-    def draw(self, uniform: Uniform) -> Array:
+    def draw(self, uniform: UniformDraw) -> Array:
         widths = [each.positions // self.rows.count for each in self._softmaxes]
         numbers = np.split(uniform(sum(widths)), np.cumsum(widths)[:-1], axis=1)
         return self._to_outputs([*map(SoftmaxHessian.draw, self._softmaxes, numbers)])

@@ -18,7 +18,7 @@ from minichain.curvature.data.weighing import number
 from minichain.functions.denominators import Means
 
 #: Which of a loss's means, if any.
-Place: TypeAlias = int | None
+MeanIndex: TypeAlias = int | None
 
 _ADVICE = 'Batch normalization needs using_config("train", False).'
 _FOR_MEANS = (
@@ -33,7 +33,7 @@ class Separable:
 
     def __init__(self, loss_fn: Callable[..., Variable], is_mean: bool) -> None:
         self._loss_fn, self._is_mean = loss_fn, is_mean
-        self._passed_with_noise: set[Place] = set()
+        self._passed_with_noise: set[MeanIndex] = set()
 
     def require(
         self,
@@ -60,7 +60,13 @@ class Separable:
             self._compare(batch, None, min(shares, default=None), number(loss), terms, eps)
 
     def _compare(
-        self, batch: Batch, mean: Place, count: Place, whole: float, terms: np.ndarray, eps: float
+        self,
+        batch: Batch,
+        mean: MeanIndex,
+        count: MeanIndex,
+        whole: float,
+        terms: np.ndarray,
+        eps: float,
     ) -> None:
         """Check one of the means, or the loss, which is divided by the count in this place."""
         slack = eps**0.5 * abs(terms).sum() + 4 * eps
@@ -95,7 +101,7 @@ class Separable:
                 f"but here it depends on the rest of the batch. {_ADVICE}"
             )
 
-    def _again(self, mean: Place, count: Place, batch: Batch) -> tuple[float, float]:
+    def _again(self, mean: MeanIndex, count: MeanIndex, batch: Batch) -> tuple[float, float]:
         """Return a mean or the loss, and the count. The noise is not used up."""
         with random.replaying(random.get_state()), Means(empty=0) as means:
             loss = self._loss_fn(*batch.args, **batch.kwargs)

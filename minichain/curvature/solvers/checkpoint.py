@@ -22,7 +22,7 @@ from minichain.serializers.atomic import replacing
 from minichain.serializers.files import reading
 from minichain.serializers.protocol import CheckpointError
 
-Path: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 #: Seconds between saves, and so the most work that a killed process loses.
@@ -39,7 +39,7 @@ class Checkpoint:
     """The file of one ``density`` call. With no path, it loads and saves nothing."""
 
     def __init__(
-        self, path: Path | None, matrix: Matrix, steps: int, rng: np.random.Generator
+        self, path: FilePath | None, matrix: Matrix, steps: int, rng: np.random.Generator
     ) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be a file's path, not {type(path).__name__}")
@@ -77,7 +77,7 @@ class Checkpoint:
             np.savez(file, *vectors, density=json.dumps(header))
         self._saved, self._due = starts, time.monotonic() + INTERVAL
 
-    def _resume(self, path: Path, is_seeded: bool) -> Starts:
+    def _resume(self, path: FilePath, is_seeded: bool) -> Starts:
         try:
             with open_archive(path) as archive, reading():
                 finished, running = self._read(archive, is_seeded)
@@ -132,7 +132,7 @@ class Checkpoint:
         return math.dist(now, then) <= self._matrix.eps ** (2 / 3) * math.hypot(*then)
 
 
-def _refusal(path: Path, why: object) -> CheckpointError:
+def _refusal(path: FilePath, why: object) -> CheckpointError:
     return CheckpointError(f"Cannot resume from {path}: {why}. Name another file.")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from minichain.curvature.solvers.checkpoint import MOST_RUNNING, Checkpoint, Path
+from minichain.curvature.solvers.checkpoint import MOST_RUNNING, Checkpoint, FilePath
 from minichain.curvature.solvers.estimates import Estimate, average, widened
 from minichain.curvature.solvers.lanczos import Lanczos, Recurrence, Starts, unresolved
 from minichain.curvature.solvers.matrix import Matrix, Operator
@@ -22,7 +22,7 @@ def density(
     steps: int,
     samples: int,
     rng: np.random.Generator,
-    path: Path | None = None,
+    path: FilePath | None = None,
     is_seeded: bool = True,
 ) -> "Density":
     """With a path, go on from what is saved there, and from its seed unless ``is_seeded``."""

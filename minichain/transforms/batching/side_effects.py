@@ -22,13 +22,13 @@ from minichain.core.observer import perform, tracers
 from minichain.core.traits import unapplied
 from minichain.core.variable import Variable, VariableNode
 from minichain.core.writes import to_keep
-from minichain.functions.constants import UPDATES_STATISTICS, ArrayArgument
+from minichain.functions.constants import UPDATES_STATISTICS
 from minichain.reporter import _report, current_observation
 from minichain.tracing.arguments import Arguments
 from minichain.tracing.fingerprint import Fingerprint
 from minichain.tracing.fingerprint.changes import Changes, Store
 from minichain.tracing.fingerprint.search import outline
-from minichain.tracing.stand_ins import TracedArray, as_traced, is_variable
+from minichain.tracing.stand_ins import ArrayArgument, TracedArray, as_traced, is_variable
 from minichain.tracing.transcript import Transcript
 from minichain.transforms.batching.batcher import Batcher
 

@@ -28,7 +28,7 @@ from minichain.tracing.function_recorder import OLDER_GRAPH
 from minichain.tracing.recording import record
 from minichain.tracing.refusals import Refusal
 from minichain.transforms.jit.budget import Budget
-from minichain.transforms.jit.cache import Cache, Entry
+from minichain.transforms.jit.cache import Cache, CacheEntry
 from minichain.transforms.jit.compiled import Compiled, fused_for_gpu
 from minichain.transforms.jit.cross_check import require_agreement
 
@@ -120,7 +120,7 @@ class Jit:
             self._fall_back(entry.refusal or Refusal(OLDER_GRAPH, None))
         return self._eager(tree)
 
-    def _record(self, entry: Entry, tree: Any, first: Compiled | None) -> Any:
+    def _record(self, entry: CacheEntry, tree: Any, first: Compiled | None) -> Any:
         """Run the function itself. ``first`` is an earlier recording that this one may confirm."""
         result, outcome = record(self._f, tree, entry.is_careful)
         self.fallback_reason = self._latest = None
@@ -133,7 +133,7 @@ class Jit:
             self._fall_back(entry.refusal)
         return result
 
-    def _replay(self, entry: Entry, compiled: Compiled, inputs: list[Any], tree: Any) -> Any:
+    def _replay(self, entry: CacheEntry, compiled: Compiled, inputs: list[Any], tree: Any) -> Any:
         self.fallback_reason, self._latest = None, compiled
         self._budget.note_replay()
         noise = random.get_state() if compiled.recording.sources else None
@@ -181,7 +181,7 @@ class Jit:
 
     # When there is no program
 
-    def _may_record(self, entry: Entry) -> bool:
+    def _may_record(self, entry: CacheEntry) -> bool:
         if self._budget.allows(entry.is_known):
             return True
         reason = f"would be recorded again too often, since {entry.what_changed()} keeps changing"

@@ -24,9 +24,9 @@ class Cache:
     def __init__(self) -> None:
         #: Held while the function is being recorded.
         self.lock = threading.RLock()
-        self._entries: dict[Any, Entry] = {}
+        self._entries: dict[Any, CacheEntry] = {}
 
-    def look_up(self, tree: Any) -> tuple["Entry", Signature]:
+    def look_up(self, tree: Any) -> tuple["CacheEntry", Signature]:
         """Return the entry for a call's arguments, with their signature."""
         (leaves, structure), signature = flatten(tree, LONGEST), Signature()
         switches = config.enable_backprop, config.train, config.dtype, config.use_cudnn
@@ -35,15 +35,15 @@ class Cache:
         entry.is_known, entry.last_used = entry.last_used >= 0, next(clock)
         return entry, signature
 
-    def _add(self, key: Any, leaves: list[Any]) -> "Entry":
+    def _add(self, key: Any, leaves: list[Any]) -> "CacheEntry":
         others = [x for x in leaves if not (isinstance(x, Variable) or is_numeric_array(x))]
         with self.lock:
             if len(entries := self._entries) >= MAX_SIGNATURES:
                 del entries[min(entries, key=lambda key: entries[key].last_used)]
-            return entries.setdefault(key, Entry(others))
+            return entries.setdefault(key, CacheEntry(others))
 
 
-class Entry:
+class CacheEntry:
     """What is known of one signature: its programs, or why it has none."""
 
     def __init__(self, keeps_alive: list[Any]) -> None:

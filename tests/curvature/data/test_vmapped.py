@@ -37,7 +37,8 @@ def operator(kind):
 def test_each_method_uses_blocks_and_agrees(kind, method, monkeypatch):
     H = operator(kind)
     found = method(H)
-    assert H._vmapped._runners and all(all(runs) for runs in H._vmapped._runners.values())
+    replays = [replay for each in H._vmapped._replays.values() for replay in each]
+    assert replays and all(replay.program for replay in replays)
     monkeypatch.setattr(vmapped, "_MOST", 1)
     np.testing.assert_allclose(found, method(operator(kind)), rtol=1e-7, atol=1e-12)
 
@@ -50,7 +51,7 @@ def test_large_arrays_and_nodes_without_a_promise_go_one_at_a_time():
     ]:
         H = Hessian(loss, [x])
         np.testing.assert_allclose(H.dense(), diagonal * np.eye(10))
-        assert not H._vmapped._runners
+        assert not H._vmapped._replays
 
 
 def test_a_block_notices_changed_parameters():

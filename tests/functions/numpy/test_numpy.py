@@ -17,7 +17,7 @@ from minichain import Variable
 from minichain.functions import operators
 from minichain.functions.numpy.table import FAMILIES
 from tests.functions.numpy_expressions import CONSTANT, OTHERS, READING, SWEPT, cases_of
-from tests.transforms.test_jit_sweep import decoys
+from tests.transforms.jit.test_jit_sweep import decoys
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
 

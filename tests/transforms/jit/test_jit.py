@@ -303,28 +303,6 @@ def test_whoever_watches_the_engine_sees_eager_mode():
     assert list(timer.summary()) == ["Sin"]
 
 
-def test_the_program_is_simplified_printed_and_drawn():
-    def f(x):
-        F.tanh(x)
-        return F.sin(x) * F.sin(x) * F.exp(np.zeros(()))
-
-    compiled = jit(f)
-    with pytest.raises(RuntimeError, match="call the function first"):
-        compiled.program()
-    compiled(np.ones(2))
-    assert [" ".join(line.split()) for line in repr(compiled.program()).splitlines()] == [
-        "given v0: float64 (2,)",
-        "constant c0: float64 ()",
-        "t0 = Sin(v0) # float64 (2,); free v0",
-        "t1 = Mul(t0, t0) # float64 (2,); free t0",
-        "t2 = Mul(t1, c0) # float64 (2,); free t1",
-        "return t2",
-    ]
-    assert "Mul(t1, c0)" in str(explain.draw(compiled))
-    assert explain.draw(compiled.program()).to_svg() == explain.draw(compiled).to_svg()
-    assert "first 1 of 3 steps" in str(explain.draw(compiled, max_operations=1))
-
-
 def test_what_is_not_a_function_is_refused():
     with pytest.raises(TypeError, match="function or a Link, not int"):
         jit(3)

@@ -14,6 +14,7 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import FunctionNode, Variable, grad, jit
+from minichain.tracing.stand_ins import ArrayArgument
 from tests.transforms.support import assert_equal, compiles, falls_back, values, variable
 
 RATE = 2.0
@@ -193,7 +194,7 @@ def test_each_way_to_read_a_value(read):
     with pytest.warns(RuntimeWarning, match="reads the value|boolean mask") as caught:
         for value in 1.0, 2.25, 3.0:
             w.array, x = np.array([value]), np.array([value])
-            expected = w * read(minichain.functions.constants.ArrayArgument(x), w)
+            expected = w * read(ArrayArgument(x), w)
             assert_equal(compiled(x), expected)
     assert [line_of(warning).startswith("lambda x, w") for warning in caught] == [True]
 
