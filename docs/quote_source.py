@@ -1,4 +1,4 @@
-"""Copy the real code into docs/engine.md: ``python docs/quote_source.py``.
+"""Copy the real code into docs/tour.md: ``python docs/quote_source.py``.
 
 The page holds the code itself, so that it can be read in a clone too. A test keeps it current.
 """
@@ -9,7 +9,7 @@ import re
 import textwrap
 from pathlib import Path
 
-PAGE = Path(__file__).parent / "engine.md"
+PAGE = Path(__file__).parent / "tour.md"
 QUOTE = re.compile(r"^(<!-- source: (\S+) -->\n```py\n).*?^```$", re.MULTILINE | re.DOTALL)
 
 

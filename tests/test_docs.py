@@ -33,7 +33,7 @@ def test_the_samples_run(page, tmp_path):
     assert subprocess.run(command, cwd=tmp_path, env=environment).returncode == 0
 
 
-def test_the_tour_of_the_engine_quotes_todays_code():
+def test_the_tour_quotes_todays_code():
     quoting = runpy.run_path(str(ROOT / "docs" / "quote_source.py"))
     text = quoting["PAGE"].read_text(encoding="utf-8")
     assert len(quoting["QUOTE"].findall(text)) == text.count("```py\n") > 0

@@ -120,6 +120,17 @@ class EmpiricalFisher(SumOverBatches):
     are added. The arguments are those of :class:`Hessian`, and the methods those of
     :class:`CurvatureOperator`.
 
+    - The examples must be in ``data``, along the first axis of each field. A whole sequence or
+      image is one example. So for ``mean_squared_error`` over C outputs, the curvlinops library's
+      matrix is C times this one.
+    - Weight decay is part of every example's gradient. With ``reduction="sum"``, multiply it by
+      the batch's size.
+    - With ``reduction="mean"``, an example weighs by its share of a mean's count, and the shares
+      of several means are averaged. If they are not all equal, declare each division of your own
+      with :func:`counted_mean`, even one by the batch's size.
+    - A loss in which the examples interact is refused, as is batch normalization in training.
+    - With dropout, ``loss`` and ``gradient`` use other masks than the matrix does.
+
     >>> from minichain.curvature import EmpiricalFisher
     >>> w, x = minichain.Variable(np.zeros(2)), np.array([[2.0, 0.0], [0.0, 4.0]])
     >>> EmpiricalFisher(lambda x: F.mean(x @ w), [w], data=[x]).dense()

@@ -64,7 +64,12 @@ class Fisher(SumOverBatches):
     It averages :math:`g g^T` over the examples, where g is the gradient of an example's loss at a
     target drawn from the model's own prediction. For a cross-entropy that target is a class.
     Any other convex loss gets a Gaussian gradient, with its Hessian as the covariance. The draws
-    are made once, so this is one fixed matrix.
+    are made once, so this is one fixed matrix. A loss that is linear in the outputs is refused.
+
+    A draw costs as much as the loss, if that is a cross-entropy or a sum of functions of one
+    output each. Otherwise it takes an eigendecomposition for each example, and is refused if a
+    batch's blocks pass 2 GiB. A ``seed`` gives the same draws however the data is cut, if the
+    examples have one shape and lie along the first axis. Each MPI rank makes its own.
 
     The methods are those of :class:`CurvatureOperator`, and the arguments not listed here
     those of :class:`GaussNewton`.

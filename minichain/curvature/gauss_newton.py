@@ -44,6 +44,9 @@ class GaussNewton(SumOverBatches):
     eigenvalue. The methods are those of :class:`CurvatureOperator`, and the arguments
     not listed here those of :class:`Hessian`.
 
+    A loss that uses the params directly is refused. Treat weight decay as damping, or return
+    the weights as further outputs of the model.
+
     Args:
         model_fn: Returns a Variable, or a tuple of them.
         loss_fn: The loss of a batch ``(x, t)`` is ``loss_fn(model_fn(x), t)``. In a longer

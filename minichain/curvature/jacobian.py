@@ -35,7 +35,8 @@ class Jacobian(StackOverBatches):
 
     The rows are the flattened outputs of one batch after another, and a tuple's in its order.
     It is a SciPy ``LinearOperator``: ``J @ v`` is a change in the outputs, and ``J.T @ u`` a
-    gradient. The arguments not listed here are those of :class:`Hessian`.
+    gradient. With ``comm``, rank 0's rows come first. The arguments not listed here are those of
+    :class:`Hessian`.
 
     Args:
         model_fn: Returns a Variable, or a tuple of them. As with :class:`GaussNewton`, the last

@@ -36,7 +36,10 @@ class Objective:
     It takes the arguments of :class:`Hessian`. Every point sees the same noise. The
     params keep their values until :meth:`assign`, since the last point that an optimizer
     tries need not be its best. Calls from several threads take turns. If the data has
-    been written into, the next new point raises :class:`StaleError`.
+    been written into, the next new point raises :class:`StaleError`. If only what a loader
+    yields or ``loss_fn`` reaches has changed, the last point is computed again, and must give
+    the same result. During a call the model holds the trial weights, so no other thread may
+    use it directly. Tight tolerances need float64 params.
 
     Attributes:
         x0: The params' values when the objective was made.

@@ -50,7 +50,13 @@ class CurvatureOperator(LinearOperator):
     It is a SciPy ``LinearOperator``. ``H @ v`` takes a flat vector, or a matrix of them
     as columns. It computes in the dtype of the params and answers on the device of v,
     in the wider of the two dtypes. :meth:`solve` does likewise, and the other methods
-    return NumPy arrays.
+    return NumPy arrays. The solvers run on the CPU, so a GPU copies a vector each way for each
+    product.
+
+    When large terms cancel, a small product can carry their rounding errors. So ``eigs``,
+    ``trace``, ``diagonal`` and ``solve`` measure those. With up to about 4 million parameters,
+    they run the loss again in float64 if they can. Otherwise they compare ``H @ v`` with
+    ``H @ (c * v) / c``, which gives only the error's rough size, and misses the forward pass.
 
     Sums, differences and real multiples keep all the methods, and take a product with each
     operator in them. Those must list their params in one order. ``H @ G``, and a sum with any
@@ -191,7 +197,10 @@ class CurvatureOperator(LinearOperator):
 
         With ``exact``, compute it instead, and the standard errors are 0. The Gauss-Newton and
         Fisher matrices offer that, and their sums. They read the data once more, and must get the
-        same batches.
+        same batches. A batch takes one backward pass for each output of an example, for each of
+        Fisher's ``samples``, or just one for the empirical Fisher matrix. That holds for Linear,
+        Convolution2D, EmbedID and elementwise parameters. Others take as many for each *example*.
+        So do layers before a batch normalization in training, and a shared position embedding.
         """
         if not exact:
             require_count("samples", samples, 2)
@@ -226,7 +235,8 @@ class CurvatureOperator(LinearOperator):
             checkpoint: A file to save the run in: every minute, on Ctrl-C or an error, and at
                 the end. If it exists, the run goes on from there, to the same result, and
                 with its seed if none is given. If the model has dropout, call ``minichain.seed``
-                before building the operator, so that each process draws the same noise.
+                before building the operator, so that each process draws the same noise. A crash
+                leaves the last version intact. A file holds at most 64 unfinished starts.
 
         Raises:
             CheckpointError: The file is damaged, or was made with other steps, another seed or
@@ -351,7 +361,13 @@ class CurvatureOperator(LinearOperator):
         Without ``comm`` it is a plain call.
 
         If each rank runs its own copy of a solver instead, products use rank 0's vector, and
-        raise if another rank's differs by more than 1e-4 of the largest entry.
+        raise if another rank's differs by more than 1e-4 of the largest entry. The ranks' params
+        may differ only by rounding. Only rank 0 holds a solver's basis and writes its checkpoint.
+
+        A solver's error is raised on every rank. If one rank raises inside a call, the others
+        raise a RuntimeError that names it, and the operator can still be used. If its program
+        ends, they raise at their next call; before the first operator is made, only
+        ``python -m mpi4py`` ends them. If it hangs, they wait, so give the job a time limit.
         """
         return self._run("drive", function)
 

@@ -49,6 +49,17 @@ def counted_mean(mean: Variable, count: Any) -> Variable:
     It returns the mean as it is. But a Hessian over several batches then weighs it by its
     count, and not by the batch's size.
 
+    These need no declaration: the built-in losses, a sum divided by the batch's size, and
+    ``F.mean``, ``np.mean``, ``np.nanmean`` and ``np.average`` of a whole array, also with ``where``
+    or ``weights``. A loss may have several means, and a mean of no numbers gets no weight. Each
+    batch must take the same means, and put none through a function such as ``sqrt``. A loss that
+    cannot be written so needs all its data in one batch.
+
+    An operator tests its weights with ``train`` off, by calling the loss about twice more for each
+    batch. The test misses a difference below the loss's rounding or its noise, so declare your own
+    counts there. And if time is the first axis, do not divide by ``len(x)``: in batches of one
+    shape, that looks just like a mean over examples.
+
     Args:
         mean: The quotient.
         count: The denominator: a number, an array of one number, or a function that gives it.

@@ -46,10 +46,10 @@ def grade(folder, *options):
 def clone(tmp_path):
     """An instructor's own copy, with files of theirs among the course's."""
     ignore = shutil.ignore_patterns("__pycache__")
-    for name in ["tutorials", "minichain"]:
+    for name in ["tutorials", "minichain", "docs/images"]:
         shutil.copytree(ROOT / name, tmp_path / "clone" / name, ignore=ignore)
-    for name in ["pyproject.toml", "README.md", "LICENSE"]:
-        shutil.copy(ROOT / name, tmp_path / "clone")
+    for name in ["pyproject.toml", "README.md", "LICENSE", "docs/tour.md"]:
+        shutil.copy(ROOT / name, tmp_path / "clone" / name)
     own = {
         "test_hidden.py": HIDDEN,
         "answers.md": "",
@@ -71,6 +71,13 @@ def test_handout_holds_the_course_and_no_answer(clone, tmp_path):
         cells = json.loads((handout / lesson.name / "lesson.ipynb").read_bytes())["cells"]
         assert {cell["cell_type"] for cell in cells} == {"markdown", "code"}
     assert (handout / FIRST.name / "pictures/hidden.svg").exists()
+    pages = [handout / "tour.md", *handout.glob("*/lesson.py")]
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\(([\w./]+\.(?:md|svg))", page.read_text(encoding="utf-8"))
+    ]
+    assert len(links) > 8 and all(link.exists() for link in links)
     assert len(list(handout.glob("project/*/README.md"))) == 6
     assert [path.name for path in handout.glob("project/*.py")] == ["framework.py"]
     secret = "solution|answers|test_hidden|instructors|references|~"

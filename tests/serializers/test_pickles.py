@@ -8,6 +8,7 @@ import pytest
 
 from minichain.serializers import load_npz, save_npz
 from tests.serializers.pickled import step
+from tests.serializers.pickled_transforms import X, run
 from tests.serializers.sample import FIXTURES
 
 
@@ -26,3 +27,11 @@ def test_a_pickled_model_and_its_optimizer_go_on(commit):
     assert norm(lazy(np.eye(3, dtype=np.float32))).shape == (3, 2)
     model.unused.append(lazy.copy("init"))
     assert model.astype(np.float64).unused[-1].W.dtype == np.float64
+
+
+def test_a_pickled_model_keeps_its_transforms():
+    model, expected = pickle.loads((FIXTURES / "12134dd_transforms.pickle").read_bytes())
+    for _ in range(3):
+        np.testing.assert_allclose(run(model), expected, atol=1e-6)
+    assert model.compiled.fallback_reason is None
+    np.testing.assert_array_equal(model.last.array, X)

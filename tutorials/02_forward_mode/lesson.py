@@ -288,8 +288,9 @@ print(minichain.jvp(lambda x: x * F.sin(x * x), 1.5 * one, one))
 print(inspect.getsource(minichain.transforms.tangents.tangents))
 
 # %% [markdown]
-# It still has to keep nested calls apart. Where you will take a fresh tag, it gives each argument a
-# fresh place in its graph:
+# [The tour of the source](../tour.md#forward-and-taylor-mode) says where this is called from.
+# minichain still has to keep nested calls apart. Where you will take a fresh tag, it gives each
+# argument a fresh place in its graph:
 
 # %%
 print(inspect.getsource(minichain.transforms.point.Point.__init__))

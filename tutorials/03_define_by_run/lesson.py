@@ -256,7 +256,7 @@ while node.creator is not None:
 # advantage of pointers over a list. A graph lives exactly as long as its result does.
 #
 # Every operation goes through `FunctionNode.apply`, which computes the outputs and then, if a graph
-# is wanted, calls this:
+# is wanted, calls this. [The tour of the source](../tour.md#one-gradient) shows `apply` itself.
 
 # %%
 print(inspect.getsource(minichain.FunctionNode._record))

@@ -273,13 +273,13 @@ print(len(found), "nodes")
 print(inspect.getsource(backprop.reachable))
 
 # %% [markdown]
-# Here is the sweep. On a first reading, skip every line about observers and `origin`, which serve
-# the debugging tools, and about `guard`. Find `pending`, which is our `adjoints`, then the loop
-# over `reversed(steps)`, and `accumulate`, which adds to an adjoint.
+# Here is the sweep. Find `pending`, which is our `adjoints`, then the loop over `reversed(plan)`,
+# and `pending.add`, which adds to an adjoint. On a first reading, skip the rest:
+# [the tour of the source](../tour.md#backward) explains the other names.
 
 # %%
-print(inspect.getsource(backprop.backpropagate))
-print(inspect.getsource(backprop.Walk))
+print(inspect.getsource(backprop._walk))
+print(inspect.getsource(backprop._step_back))
 
 # %% [markdown]
 # Two differences from our engine matter here. It takes each adjoint *out* of `pending` when it is

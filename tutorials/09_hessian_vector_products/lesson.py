@@ -316,11 +316,12 @@ print(operator.program())
 # constant. Every line is linear in $v$, and no line makes a Hessian.
 #
 # The recording is done by an observer, which is told of each node as it runs. Look for the test
-# that separates what depends on $v$, and so *varies*, from what can be folded away.
-# `minichain.jit` uses the same recorder for whole functions.
+# that separates what depends on $v$, and so has a *tag*, from the `constants` that can be folded
+# away. `follow` then writes the step down. `minichain.jit` uses the same recorder, and
+# [the tour of the source](../tour.md#one-jit-call) follows both through the code.
 
 # %%
-print(inspect.getsource(minichain.transforms.recorder.Recorder.after_forward))
+print(inspect.getsource(minichain.tracing.tracer.Tracer.after_forward))
 
 # %% [markdown]
 # ## Exercise

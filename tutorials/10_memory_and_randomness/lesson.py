@@ -287,7 +287,8 @@ print("on stand-ins:         ", minichain.grad([a_inside * b_inside], [a_inside,
 # than the second run:
 
 # %%
-print(inspect.getsource(Forget.pass_back))
+print(inspect.getsource(Forget.backward))
+print(inspect.getsource(minichain.core.backprop.pull_back))
 
 # %% [markdown]
 # ## Exercise

@@ -311,7 +311,8 @@ print("trace:", H.trace(samples=100, seed=0))
 
 # %% [markdown]
 # For eigenvalues it uses Lanczos too. To bound its memory, it cuts a full basis down to its best
-# vectors and goes on from there. This is the loop, and a Ritz pair's "leak" is its residual:
+# vectors and goes on from there. This is the loop, and a Ritz pair's "leak" is its residual.
+# [The tour of the source](../tour.md#one-hessian-product) shows where its products come from.
 
 # %%
 print(inspect.getsource(curvature.solvers.eigen._converge))

@@ -74,6 +74,8 @@ with Names():
 # | Constant folding | what depends on no argument | spreading the seed 1 over the array, now `c0` |
 # | Repeated steps | the same operation on the same slots | the second `Sin`, and its `Mul` |
 #
+# [The tour of the source](../tour.md#adding-your-own) shows how to add a pass of your own.
+#
 # To find dead steps, walk **backwards**, and keep a set of the slots that are still needed:
 
 # %%

@@ -74,9 +74,11 @@ plt.show()
 #
 # **Shift the axes.** The batch takes axis 0, so an example's axis $i$ is the shadow's axis $i + 1$.
 # "All axes" becomes "all but the first". A negative axis counts from the end, so it needs no shift.
+# A node lists the attributes that hold its axes in `_axis_settings`, and one rule shifts them.
+# `call` has the node and the shadows, as [the tour of the source](../tour.md#one-vmap) explains.
 
 # %%
-print(inspect.getsource(rules._reduction))
+print(inspect.getsource(rules.rule))
 
 # %% [markdown]
 # **Broadcast.** An elementwise operation does not care about axes. One rule serves them all, your

@@ -139,7 +139,7 @@ print("exp(t*t):", np.round(exp_series([0, 0, 1, 0, 0]), 4))
 # Most systems write this table by hand, with a rule for each operation. But we have the table
 # already: an elementwise node's `backward`, at a gradient of 1, builds $d$ as a graph. So minichain
 # has no Taylor rules. It calls `backward` once, and finds that graph's coefficients in the same
-# way.
+# way. [The tour of the source](../tour.md#forward-and-taylor-mode) says which files to read.
 
 # %%
 print(inspect.getsource(Rule._coefficients))

@@ -31,6 +31,8 @@ SECRET = ("solution", "answers")
 #: Nothing else, because an editor's backup or a cached .pyc may hold a solution too.
 HANDED_OUT = {".py", ".png", ".svg", ".jpg", ".jpeg", ".gif", ".webp"}
 GRADING = [COURSE / "conftest.py", *COURSE.glob("grading/*.py")]
+DOCS = COURSE.parent / "docs"
+TOUR = [DOCS / "tour.md", DOCS / "images" / "architecture.svg"]
 
 
 def files_of(task: Task) -> Iterator[tuple[Path, str]]:
@@ -42,9 +44,9 @@ def files_of(task: Task) -> Iterator[tuple[Path, str]]:
             yield file, inside
 
 
-def copy(files: Iterable[Path], folder: Path) -> None:
+def copy(files: Iterable[Path], folder: Path, root: Path = COURSE) -> None:
     for file in files:
-        target = folder / file.relative_to(COURSE)
+        target = folder / file.relative_to(root)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target)
 
@@ -52,6 +54,7 @@ def copy(files: Iterable[Path], folder: Path) -> None:
 def write_handout(folder: Path, tasks: list[Task], released: list[int]) -> None:
     copy([COURSE / "README.md", *GRADING], folder)
     shutil.copyfile(COURSE.parent / "LICENSE", folder / "LICENSE")
+    copy(TOUR, folder, DOCS)
     (folder / "pytest.ini").write_text(PYTEST_INI, encoding="utf-8")
     write_requirements(folder, "[plot]")
     for task in tasks:

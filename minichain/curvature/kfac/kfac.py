@@ -55,7 +55,9 @@ class KFAC(CurvatureOperator):
     The weight of a Linear, a Convolution2D or an EmbedID gets the block :math:`B \otimes A`.
     A is the mean of :math:`a a^T` over the layer's inputs, at every position of a sequence or an
     image. B is the Gauss-Newton matrix in the layer's outputs, summed over those positions.
-    A bias gets B as a block of its own. Any other parameter gets its diagonal.
+    A bias gets B as a block of its own. Any other parameter, even W in ``x @ W``, gets its
+    diagonal. Each group of a convolution has its own factors, and an EmbedID's A is diagonal.
+    The loss must be convex in the outputs. If it is linear, the matrix is zero, with a warning.
 
     An example that the loss ignores, as when all its labels are -1, does not count in A, and nor
     does an EmbedID's ``ignore_label``. Examples lie along the first axis, and all positions of any

@@ -75,6 +75,8 @@ class Vmap:
     """
 
     _is_pure = False
+    # What the latest call found f to reach, which the next one may only need to compare.
+    _checked: Any = None
 
     def __init__(
         self, f: Callable[..., Any], in_axes: Any, out_axes: Any, chunk_size: int | None
@@ -83,7 +85,6 @@ class Vmap:
         self._f, self._name = f, getattr(f, "__name__", type(f).__name__)
         self._in_axes, self._out_axes, self._chunk_size = in_axes, out_axes, chunk_size
         self.fallback_reason: str | None = None
-        self._checked: Any = None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
