@@ -43,6 +43,7 @@ def backpropagate(
     def carry(starts: list[Variable]) -> Table:
         return _walk(plan, zip(roots, starts, strict=True), targets, keep_all)
 
+    # This calls carry, with config.enable_backprop set to record.
     return run_pass(carry, [seed for _, seed in seeds], roots, config.origin, record)
 
 
@@ -84,6 +85,7 @@ def _step_back(
         observer.before_backward(function, gys)
     if function._is_users:  # whose `gy *= 2` says nothing of the other users of gy
         gys = tuple(gy if gy is None else twin(gy) for gy in gys)
+    # Many x[i] are quicker to send back together, so those may wait in the sums.
     postponed = function._reads_a_part and pending.postpone(function, gys[0])
     gxs = postponed or call_backward(function, indexes, gys)
     for observer in observers:

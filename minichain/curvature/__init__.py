@@ -12,7 +12,7 @@ To see how a Hessian's eigenvalues are found, read these in order:
 another way, from small factors, which it gets from the gradients in ``per_example/``.
 
 The rest can wait until it is needed. ``data/`` reads the batches, weighs them and keeps their
-graphs. ``replay`` and ``compiled_product`` make the second product faster than the first.
+graphs. ``compiled_product`` speeds up a product when the graphs do not fit in memory.
 ``layout`` joins the params into one flat vector, and ``mpi`` shares the data among processes.
 """
 

@@ -70,11 +70,14 @@ def _with_product(
 
 
 class SumOverBatches(CurvatureOperator):
-    """The weighted sum of each batch's term, at the params' values when it was built."""
+    """The weighted sum of each batch's term, at the params' values when it was built.
+
+    A term weighs as its loss does. So for a mean loss, it must itself be a mean over its batch.
+    """
 
     _needs_no_copies = True
 
-    def __init__(self, loss: BatchedLoss, params: Params, progress: bool) -> None:
+    def __init__(self, loss: BatchedLoss, params: Params, progress: bool = True) -> None:
         self._loss = loss
         super().__init__(params, progress=progress, comm=loss.comm)
 

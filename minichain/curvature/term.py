@@ -1,8 +1,11 @@
 """One batch's share of a curvature matrix, as a product of backward passes.
 
-A backward pass sends cotangents u of some outputs to the gradient J^T u of some inputs. So it
-multiplies by a matrix, and is called a factor here. The Hessian has one factor, and the
-Gauss-Newton matrix three.
+A backward pass sends seeds u at some outputs, called *cotangents*, to the gradient J^T u of some
+inputs. So it multiplies by a matrix, and is called a factor here. The Hessian has one factor, and
+the Gauss-Newton matrix three.
+
+Much of a pass's work does not depend on u at all, and none of its bookkeeping does. So the first
+pass is recorded, and later ones *replay* only the steps that do.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,10 +16,53 @@ from minichain.core.access import values_of
 from minichain.core.backprop import backpropagate
 from minichain.core.variable import Variable, as_variable, detached
 from minichain.curvature.data.batches import Batch
-from minichain.curvature.replay import BackwardMap
+from minichain.programs.program import Listing
+from minichain.tracing.replay import Replay
 
 #: An array or a Variable for each of several places, with None for zero.
 Parts = Sequence[Any]
+
+
+class BackwardMap:
+    """The map from cotangents of ``outputs`` to gradients of ``inputs``, for repeated use.
+
+    Call it with one array for each output, of that output's shape and dtype. It returns
+    an array for each input, or None for zero. These may be shared or read-only.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Variable], inputs: Sequence[Variable], replay: bool = True
+    ) -> None:
+        self._roots = [y.node for y in outputs]
+        self._targets = [x.node for x in inputs]
+        self._replay = Replay()
+        if not replay:
+            self._replay.fallback_reason = "replay is turned off"
+
+    @property
+    def fallback_reason(self) -> str | None:
+        """Why every call runs eagerly, or None. Known after the first call."""
+        return self._replay.fallback_reason
+
+    def __call__(self, cotangents: Sequence[Array]) -> list[Array]:
+        return self._replay(self.eager, cotangents)
+
+    def fill(self, cotangents: Sequence[Array], out: Sequence[Array]) -> None:
+        """Do what a call does, but write the gradients into the given arrays."""
+        self._replay.fill(self.eager, cotangents, out)
+
+    def eager(self, seeds: list[Variable]) -> list[Any]:
+        """Run the pass itself, on Variables."""
+        pairs = list(zip(self._roots, seeds, strict=True))
+        gradients = backpropagate(pairs, set(self._targets), record=False)
+        return [gradients.get(node) for node in self._targets]
+
+    def program(self) -> Listing:
+        """Return the recorded program as text."""
+        if self._replay.program is None:
+            reason = self.fallback_reason or "no product has been computed yet"
+            raise RuntimeError(f"There is no recorded program: {reason}.")
+        return Listing(self._replay.program)
 
 
 class Factor:

@@ -1,7 +1,8 @@
 """Making a program shorter. Its constants were already folded while it was recorded.
 
 A *pass* is a function from a program to one that gives the same results. To add one, write it
-here and list it in ``PASSES``, at the end. Every recorded program goes through them all.
+here and list it in ``PASSES``, below. Every recorded program goes through them all, in order. So a
+pass that leaves steps unused belongs before ``without_dead_steps``.
 """
 
 from dataclasses import replace

@@ -95,7 +95,7 @@ class Tracer(Observer, Generic[Tag]):
         else:
             self.refuse(ASSIGNS)
 
-    # What transforms/live_mask.py asks, when it looks for NaN in the results of a pass
+    # For transforms/live_mask.py, which repeats a pass that ends in NaN with masks tracked
 
     #: Whether each pass is to carry a live mask from the start.
     is_careful = False

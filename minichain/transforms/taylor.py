@@ -76,10 +76,12 @@ class Expansion:
         inputs = [self.series.get(node) for node in function.inputs]
         if not any(inputs):
             return None
+        # A retained output that the caller dropped has no node to hang a series on. This makes one.
         kept = function.get_retained_outputs() if function.retained_outputs else ()
         outputs = [reference() for reference in function.outputs]
-        del kept  # which gave a node to each retained output that had lost its own
-        # Equal nodes share a rule. Otherwise sin would make cos, cos a new sin, and so on.
+        del kept
+        # The same operation on the same series shares a rule. Otherwise the slope of sin would
+        # bring in a cos, its slope a new sin, and so on for ever.
         sources = (x or node for x, node in zip(inputs, function.inputs, strict=True))
         settings = settings_of(unapplied(function)) if function._kind else function
         key = settings, *sources, *map(bool, outputs)
@@ -145,6 +147,7 @@ class Rule:
                 moves = [x and self._rate_of(x, i) for i, x in enumerate(self._inputs)]
                 start, slopes = next(clock), tangents.transposed_backward(function, moves)
         roots = [y.node for y in slopes if y is not None]
+        # Except for a negative power, the slopes' series come from the rules of their own graph.
         n = 0 if function._is_users else function._last_power
         if n < 0 and (d := slopes[-1]) is not None:
             x0, x = tangents.retained(function, len(slopes) - 1), self._inputs[-1]

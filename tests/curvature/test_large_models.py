@@ -11,7 +11,7 @@ import minichain.links as L
 from minichain import Variable
 from minichain.backend.reduce import product
 from minichain.curvature import GaussNewton, Hessian, StaleError
-from minichain.curvature.replay import BackwardMap
+from minichain.curvature.term import BackwardMap
 
 
 class Tied(minichain.Chain):

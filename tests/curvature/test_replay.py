@@ -9,7 +9,7 @@ import minichain
 import minichain.functions as F
 from minichain import FunctionNode, Variable
 from minichain.core.observer import Observer
-from minichain.curvature.replay import BackwardMap
+from minichain.curvature.term import BackwardMap
 from minichain.functions.math.exponential import Exp
 from tests.functions.cases import CASES
 

@@ -81,7 +81,7 @@ def mirror(served, monkeypatch):
     folder, url = served
     paths = write(folder)
     sums = tuple("md5:" + hashlib.md5(path.read_bytes()).hexdigest() for path in paths)
-    monkeypatch.setattr(mnist, "MNIST", mnist.Source("mnist", url, sums))
+    monkeypatch.setattr(mnist, "MNIST", mnist.MnistEdition("mnist", url, sums))
     return paths
 
 

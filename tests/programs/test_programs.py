@@ -1,6 +1,6 @@
 """A program as data: its passes, its text and its two ways to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -64,6 +64,15 @@ def test_a_pass_takes_effect_once_it_is_listed(monkeypatch):
     compiled = jit(wasteful)
     compiled(np.ones(2))
     assert compiled.program().program in seen
+
+
+def test_a_program_that_a_pass_has_broken_does_not_fail_in_silence(monkeypatch):
+    monkeypatch.setattr(simplify, "PASSES", [lambda p: replace(p, steps=p.steps[1:])])
+    compiled = jit(lambda x: F.sin(F.cos(x)))
+    with pytest.warns(RuntimeWarning, match="succeeds where its program fails"):
+        for _ in range(3):
+            assert compiled(np.zeros(1)).item() == np.sin(1)
+    assert "program fails" in compiled.fallback_reason
 
 
 @dataclass

@@ -34,10 +34,10 @@ class BatchedLoss:
         build: TermBuilder,
         function: Callable[..., Variable],
         data: Data,
-        reduction: str,
-        memory_budget: float,
-        replay: bool,
-        comm: Any,
+        reduction: str = "mean",
+        memory_budget: float = MEMORY_BUDGET,
+        replay: bool = True,
+        comm: Any = None,
         weighs_examples: bool = False,
     ) -> None:
         self.comm, self.ranks = comm, ranks_of(comm)

@@ -1,6 +1,7 @@
 """K-FAC: each layer's block of the Gauss-Newton matrix as a Kronecker product.
 
 A layer's block sums (g g^T) x (a a^T), where a is its input and g a gradient at its output.
+That is not the loss's own gradient: ``moments`` says which it is.
 K-FAC pretends that the two are independent, and so sums each by itself (Martens and Grosse, 2015).
 ``Moments`` adds up those two factors, and ``BlockDiagonal`` answers from them.
 """

@@ -1,7 +1,11 @@
 """The sums over the data that make K-FAC's two factors.
 
 For each layer, A is the mean of a a^T over its inputs a. B is the sum of g g^T, where g is what
-arrives at the layer's output when a column of the root of the loss's Hessian is sent back.
+arrives at the layer's output when a column of S is sent back from the model's outputs. S is the
+*root*: S S^T is the loss's Hessian in those outputs.
+
+``_add_outputs`` and ``_add_inputs`` make the two sums. The rest is for ignored examples, biases,
+embeddings and the layers that are refused.
 """
 
 from collections import defaultdict

@@ -5,7 +5,8 @@ within the span of v, H v, H^2 v, ... ``Basis`` keeps an orthonormal basis of th
 small matrix T that H is in it. The eigenpairs of T (the Ritz pairs) approach those of H, and
 ``_converge`` extends the basis until they are near enough.
 
-The rare cases come after: repeated eigenvalues, and the rounding errors of the products.
+A matrix of up to 20 rows is built whole instead. The rare cases come last, and can be skipped:
+repeated eigenvalues, and the rounding errors of the products.
 """
 
 import math
@@ -281,6 +282,7 @@ def _search(
     There is one exactly if the Schur complement has one: H outside the basis, plus a term for
     what leaks from the basis. The extreme eigenvalues are gone from it, so this is quick.
     """
+    # That term is echo * q q^T: what goes from q into the basis, and comes back to q.
     echo = np.sum(ritz.leaks**2 / (bar - ritz.values))
     # A random start has less than this weight along a given eigenvector with a chance of _RISK.
     least_weight = math.pi / 2 * _RISK**2 / matrix.size

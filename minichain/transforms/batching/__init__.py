@@ -4,6 +4,6 @@
 2. ``rules``: how one operation is repeated. ``application`` is what a rule is given.
 3. ``vmap``: the function that users call, with its axes and chunks.
 
-``side_effects`` decides whether one run can stand for all, and otherwise loops. ``folding``,
-``indexing`` and ``array_calls`` have more rules.
+``side_effects`` makes the call of the function. It decides whether that one run can stand for all,
+and otherwise loops. ``folding``, ``indexing`` and ``array_calls`` have more rules.
 """

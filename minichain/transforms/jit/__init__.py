@@ -156,7 +156,7 @@ class Jit:
         if failure is None:
             require_agreement(self._name, result, eager)
         elif not isinstance(failure, FoundNan):
-            self._stop_fusing(compiled, failure)
+            self._after_failure(compiled, failure)
         return eager
 
     def _perform(self, compiled: Compiled, effects: Any) -> None:
@@ -197,13 +197,15 @@ class Jit:
             self._warned.add(refusal.reason)
             self._warn(f"jit runs this function eagerly: {self.fallback_reason}.", file, line)
 
-    def _stop_fusing(self, compiled: Compiled, failure: Exception) -> None:
-        """The program failed where eager mode did not, which only a generated kernel can do."""
-        if compiled.program is not compiled.recording.program:
-            compiled.prepare(fuse=False)
-            caller, cause = users_frame()[0], f"{type(failure).__name__}: {failure}"
-            message = f"jit runs {self._name} without fusion, which failed with {cause}"
-            self._warn(message, caller.f_code.co_filename, caller.f_lineno)
+    def _after_failure(self, compiled: Compiled, failure: Exception) -> None:
+        """The program failed where eager mode did not. A generated kernel is the first suspect."""
+        caller, cause = users_frame()[0], f"{type(failure).__name__}: {failure}"
+        if compiled.program is compiled.recording.program:
+            reason = f"succeeds where its program fails, with {type(failure).__name__}"
+            return self._fall_back(Refusal(reason, None))
+        compiled.prepare(fuse=False)
+        message = f"jit runs {self._name} without fusion, which failed with {cause}"
+        self._warn(message, caller.f_code.co_filename, caller.f_lineno)
 
     def _warn(self, message: str, file: str, line: int) -> None:
         warnings.warn_explicit(message, RuntimeWarning, file, line)

@@ -1,7 +1,10 @@
 """How the results of a program get a graph, so that they can be differentiated.
 
-The whole graph could be made again from its skeleton, but that is rarely needed. One node stands
+A recording keeps the *skeleton* of the graph that the function built: its nodes without their
+arrays. The whole graph could be made again from that, but this is rarely needed. One node stands
 in for it, and that node's backward pass is recorded as a program too.
+
+If one result depends on another, the skeleton is cut there into *stages*, with a node for each.
 """
 
 import weakref
