@@ -16,6 +16,7 @@ from minichain.core.aliases import forget_aliases
 from minichain.core.config import config
 from minichain.core.observer import perform, refuse_recording
 from minichain.core.variable import Variable, detached
+from minichain.link import Link
 
 __all__ = ["DictSummary", "Reporter", "Summary", "get_current_reporter", "report", "report_scope"]
 
@@ -79,7 +80,8 @@ class Reporter:
 
     def report(self, values: Mapping[str, Any], observer: object = None) -> None:
         """Store ``values`` in the observation."""
-        observer = getattr(observer, "_stands_for", observer)  # as in functional_call
+        if isinstance(observer, Link) and observer._stands_for is not None:
+            observer = observer._stands_for
         if observer is not None and id(observer) not in self._observers:
             raise KeyError(
                 f"a {type(observer).__name__} reported {list(values)}, but the Reporter does not "

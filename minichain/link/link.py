@@ -48,6 +48,8 @@ class Link(HasPersistents):
     within_init_scope = False
     _device = Device()
     _left_out: tuple[str, ...] = ()
+    #: For a copy that ``functional_call`` made, the link under whose name it reports.
+    _stands_for: Link | None = None
 
     def __init__(self, **params: Any) -> None:
         self._params: set[str] = set()

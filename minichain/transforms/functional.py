@@ -107,5 +107,5 @@ def with_params(link: Link, values: Sequence[Variable]) -> Any:
             new = [*map(replaced, leaves)]
             if any(a is not b for a, b in zip(leaves, new, strict=True)):
                 attributes[name] = unflatten(structure, new)
-        attributes["_stands_for"] = vars(part).get("_stands_for", part)  # for a Reporter
+        attributes["_stands_for"] = part if part._stands_for is None else part._stands_for
     return twins[id(link)]

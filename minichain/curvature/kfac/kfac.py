@@ -26,8 +26,8 @@ from minichain.curvature.kfac.kronecker import BlockDiagonal, Kronecker
 from minichain.curvature.kfac.moments import LayerwiseBackward, Moments
 from minichain.curvature.layout import FlatLayout, Params
 from minichain.curvature.operator import CurvatureOperator
+from minichain.curvature.per_example.parameter_uses import InPlainSight
 from minichain.curvature.per_example.roots import Draws
-from minichain.curvature.per_example.uses import InPlainSight
 from minichain.curvature.term import Term, gradient_of
 from minichain.serializers.npz import File, load_npz, save_npz
 from minichain.serializers.protocol import AbstractSerializer

@@ -25,8 +25,8 @@ from minichain.curvature.data.model_pass import ModelPass
 from minichain.curvature.kfac.kronecker import Kronecker, is_finite
 from minichain.curvature.layout import FlatLayout
 from minichain.curvature.per_example.gradients import ExampleGradients, Layer, Squares
+from minichain.curvature.per_example.parameter_uses import EmbeddingTable
 from minichain.curvature.per_example.roots import Columns, Draws, Root, require_convex, root_of
-from minichain.curvature.per_example.uses import EmbeddingTable
 from minichain.curvature.term import Factor, Term, arrays_of
 
 

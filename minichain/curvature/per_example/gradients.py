@@ -13,15 +13,15 @@ from minichain.backend.device import to_cpu
 from minichain.backend.reduce import added_at, widened
 from minichain.core.variable import Variable, variable_at
 from minichain.curvature.data.graphs import Graphs
-from minichain.curvature.per_example.roots import Columns
-from minichain.curvature.per_example.rows import Rows, agree, divides
-from minichain.curvature.per_example.uses import (
+from minichain.curvature.per_example.parameter_uses import (
     EmbeddingTable,
     Entrywise,
     InPlainSight,
-    Use,
+    ParameterUse,
     uses_of,
 )
+from minichain.curvature.per_example.roots import Columns
+from minichain.curvature.per_example.rows import Rows, agree, divides
 from minichain.curvature.term import Factor
 from minichain.tracing.repeating import interruptible
 
@@ -50,7 +50,7 @@ def squared_gradients(graphs: Graphs, progress: bool) -> Array:
 class Layer:
     """All the uses of one parameter in a batch. Further uses count as further positions."""
 
-    def __init__(self, param: Variable, uses: Sequence[Use], examples: int) -> None:
+    def __init__(self, param: Variable, uses: Sequence[ParameterUse], examples: int) -> None:
         self.param, self.all_uses = param, uses
         self.is_factored = uses[0].is_factored and len({use.kind for use in uses}) == 1
         self.is_embedding = self.is_factored and isinstance(uses[0], EmbeddingTable)
@@ -58,7 +58,7 @@ class Layer:
         is_cut = is_known and all(divides(examples, use.node.shape) for use in uses)
         #: 1 where a pass cannot tell the examples apart, and so must hold only one of them.
         self.examples = examples if is_cut else 1
-        self.uses = uses if self.is_factored or self.examples > 1 else [Use(param.node)]
+        self.uses = uses if self.is_factored or self.examples > 1 else [ParameterUse(param.node)]
         #: Layers that have this in common have the same cotangents.
         self.place = (self.examples, *((use.node, use.groups) for use in self.uses))
 

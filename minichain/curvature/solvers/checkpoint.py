@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minichain.curvature.solvers.lanczos import Lanczos, Recurrence, Starts
+from minichain.curvature.solvers.lanczos import Lanczos, LanczosRuns, Recurrence
 from minichain.curvature.solvers.matrix import Matrix
 from minichain.serializers.archive import Archive, open_archive
 from minichain.serializers.atomic import replacing
@@ -45,24 +45,24 @@ class Checkpoint:
             raise TypeError(f"checkpoint must be a file's path, not {type(path).__name__}")
         self._path, self._matrix, self._steps, self._rng = path, matrix, steps, rng
         self._seed, self._due = _seed_of(rng), time.monotonic() + INTERVAL
-        self._saved: Starts | None = None
+        self._saved: LanczosRuns | None = None
 
-    def load(self, is_seeded: bool) -> Starts:
+    def load(self, is_seeded: bool) -> LanczosRuns:
         """Return the work done so far, and bring the generator to where that left it."""
         if self._path is not None and os.path.exists(self._path):
-            self._saved = starts = self._resume(self._path, is_seeded)
+            self._saved = state = self._resume(self._path, is_seeded)
         else:
-            self.save(starts := Starts())  # a path that cannot be written should fail at once
-        return starts
+            self.save(state := LanczosRuns())  # a path that cannot be written should fail at once
+        return state
 
-    def save_if_due(self, starts: Starts) -> None:
+    def save_if_due(self, state: LanczosRuns) -> None:
         if time.monotonic() >= self._due:
-            self.save(starts)
+            self.save(state)
 
-    def save(self, starts: Starts) -> None:
-        if self._path is None or starts is self._saved:
+    def save(self, state: LanczosRuns) -> None:
+        if self._path is None or state is self._saved:
             return
-        finished, running = starts
+        finished, running = state
         header = {
             "version": FORMAT_VERSION,
             "size": self._matrix.size,
@@ -75,9 +75,9 @@ class Checkpoint:
         vectors = (v for run in running for v in (run.previous, run.current))
         with replacing(self._path) as file:
             np.savez(file, *vectors, density=json.dumps(header))
-        self._saved, self._due = starts, time.monotonic() + INTERVAL
+        self._saved, self._due = state, time.monotonic() + INTERVAL
 
-    def _resume(self, path: FilePath, is_seeded: bool) -> Starts:
+    def _resume(self, path: FilePath, is_seeded: bool) -> LanczosRuns:
         try:
             with open_archive(path) as archive, reading():
                 finished, running = self._read(archive, is_seeded)
@@ -92,9 +92,9 @@ class Checkpoint:
             run = Lanczos.starting_at(self._matrix.random_signs(self._rng))
             if i == 0 and recurrence[0] and not self._begins_alike(run, recurrence):
                 raise _refusal(path, "it was made with other params, data or noise")
-        return Starts(finished, running)
+        return LanczosRuns(finished, running)
 
-    def _read(self, archive: Archive, is_seeded: bool) -> Starts:
+    def _read(self, archive: Archive, is_seeded: bool) -> LanczosRuns:
         matrix, header = self._matrix, json.loads(archive.text("density"))
         ours = {"version": FORMAT_VERSION, "size": matrix.size, "dtype": matrix.dtype.name}
         for name, value in (ours | {"steps": self._steps}).items():
@@ -116,7 +116,7 @@ class Checkpoint:
             return v
 
         running = (Lanczos(vector(2 * i), vector(2 * i + 1), *x) for i, x in enumerate(begun))
-        return Starts(tuple(finished), tuple(running))
+        return LanczosRuns(tuple(finished), tuple(running))
 
     def _recurrence(self, saved: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
         alphas, betas = (tuple(map(float, numbers)) for numbers in saved)

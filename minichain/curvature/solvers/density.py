@@ -13,7 +13,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from minichain.curvature.solvers.checkpoint import MOST_RUNNING, Checkpoint, FilePath
 from minichain.curvature.solvers.estimates import Estimate, average, widened
-from minichain.curvature.solvers.lanczos import Lanczos, Recurrence, Starts, unresolved
+from minichain.curvature.solvers.lanczos import Lanczos, LanczosRuns, Recurrence, unresolved
 from minichain.curvature.solvers.matrix import Matrix, Operator
 
 
@@ -28,32 +28,32 @@ def density(
     """With a path, go on from what is saved there, and from its seed unless ``is_seeded``."""
     with Matrix(operator, "density", steps * samples) as matrix:
         checkpoint = Checkpoint(path, matrix, steps, rng)
-        starts = checkpoint.load(is_seeded)
+        state = checkpoint.load(is_seeded)
         try:
-            while len(starts.finished) < samples:
-                starts = _advanced(starts, matrix, steps, samples, rng)
-                checkpoint.save_if_due(starts)
+            while len(state.finished) < samples:
+                state = _advanced(state, matrix, steps, samples, rng)
+                checkpoint.save_if_due(state)
         finally:
-            checkpoint.save(starts)
-    return _quadrature(starts.finished[:samples], steps, matrix.size)
+            checkpoint.save(state)
+    return _quadrature(state.finished[:samples], steps, matrix.size)
 
 
 def _advanced(
-    starts: Starts, matrix: Matrix, steps: int, samples: int, rng: np.random.Generator
-) -> Starts:
+    state: LanczosRuns, matrix: Matrix, steps: int, samples: int, rng: np.random.Generator
+) -> LanczosRuns:
     """Take a step in each run, or put finished runs aside, or begin new ones."""
-    finished, runs = starts.finished, list(starts.running)
+    finished, runs = state.finished, list(state.running)
     if not runs:
         count = min(matrix.operator.products_at_once(), samples - len(finished), MOST_RUNNING)
         runs = [Lanczos.starting_at(matrix.random_signs(rng)) for _ in range(count)]
-        return Starts(finished, tuple(runs))
+        return LanczosRuns(finished, tuple(runs))
     waiting = [i for i, run in enumerate(runs) if len(run.alphas) < steps and not run.is_exhausted]
     if not waiting:
-        return Starts((*finished, *((run.alphas, run.betas) for run in runs)))
+        return LanczosRuns((*finished, *((run.alphas, run.betas) for run in runs)))
     products = matrix.times_rows(np.array([runs[i].current for i in waiting]))
     for i, product in zip(waiting, products, strict=True):
         runs[i] = runs[i].after(product, matrix.eps)
-    return Starts(finished, tuple(runs))
+    return LanczosRuns(finished, tuple(runs))
 
 
 def _quadrature(found: Sequence[Recurrence], steps: int, size: int) -> "Density":

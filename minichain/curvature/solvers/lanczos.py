@@ -51,7 +51,7 @@ class Lanczos(NamedTuple):
         return Lanczos(self.current, w, alphas, (*self.betas, beta))
 
 
-class Starts(NamedTuple):
+class LanczosRuns(NamedTuple):
     """Runs from many starts. It is replaced whole, so Ctrl-C finds it between two steps."""
 
     finished: tuple[Recurrence, ...] = ()

@@ -36,7 +36,7 @@ class InPlainSight(Observer):
     sees_everything = True
 
 
-class Use:
+class ParameterUse:
     """Any use at all. It takes the whole gradient at the parameter, as that of one example."""
 
     #: Whether K-FAC factors a parameter that is used in this way.
@@ -57,7 +57,7 @@ class Use:
         return gy.reshape(1, examples, 1, -1)
 
 
-class LayerUse(Use):
+class LayerUse(ParameterUse):
     is_factored = True
 
     def __init__(self, function: Any, groups: int = 1) -> None:
@@ -116,7 +116,7 @@ class EmbeddingTable(LayerUse):
         return self._ids.reshape(1, examples, -1, 1)
 
 
-class Entrywise(Use):
+class Entrywise(ParameterUse):
     """Each entry of the output depends on one entry of the parameter, as with a scale or a slope.
 
     Args:
@@ -156,7 +156,7 @@ def _by_pixel(array: Array, groups: int, features: int, examples: int) -> Array:
     )
 
 
-def uses_of(outputs: Sequence[Variable], params: Sequence[Variable]) -> list[list[Use]]:
+def uses_of(outputs: Sequence[Variable], params: Sequence[Variable]) -> list[list[ParameterUse]]:
     """List the uses of each parameter on the way to the outputs."""
     takers: Takers = defaultdict(list)
     for y in outputs:
@@ -167,12 +167,12 @@ def uses_of(outputs: Sequence[Variable], params: Sequence[Variable]) -> list[lis
     return [list(_uses(x.node, x.node, takers)) if x.size else [] for x in params]
 
 
-def _uses(node: VariableNode, param: VariableNode, takers: Takers) -> Iterator[Use]:
+def _uses(node: VariableNode, param: VariableNode, takers: Takers) -> Iterator[ParameterUse]:
     """``node`` is the parameter, perhaps reshaped."""
     for function, index in takers[node]:
         kind, is_plain = type(function), node is param
         if function is None or len(function.outputs) != 1:
-            yield Use(param)
+            yield ParameterUse(param)
         elif 0 in (output := function.outputs[0]()).shape:
             continue
         elif kind is Reshape:
@@ -188,7 +188,7 @@ def _uses(node: VariableNode, param: VariableNode, takers: Takers) -> Iterator[U
         elif (shape := _broadcast_shape(function, index)) is not None:
             yield Entrywise(function, node, shape)
         else:
-            yield Use(param)
+            yield ParameterUse(param)
 
 
 def _looks_up_rows(function: Any) -> bool:
