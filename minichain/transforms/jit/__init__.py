@@ -201,7 +201,7 @@ class Jit:
         """The program failed where eager mode did not. A generated kernel is the first suspect."""
         caller, cause = users_frame()[0], f"{type(failure).__name__}: {failure}"
         if compiled.program is compiled.recording.program:
-            reason = f"succeeds where its program fails, with {type(failure).__name__}"
+            reason = f"succeeds where its program fails, with {cause.rstrip('.')}"
             return self._fall_back(Refusal(reason, None))
         compiled.prepare(fuse=False)
         message = f"jit runs {self._name} without fusion, which failed with {cause}"

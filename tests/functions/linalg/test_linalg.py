@@ -454,8 +454,11 @@ def test_each_matrix_of_a_stack_has_its_own_rank():
 
 def test_the_shape_of_lstsqs_residuals_follows_the_rank_under_transforms():
     stack, compiled = np.stack([of_rank(3, 4, 3), GROUPS]), jit(lambda a: np.linalg.lstsq(a, Y)[:2])
-    for a in stack[0], *stack, *stack:
-        for found, expected in zip(compiled(Variable(a)), np.linalg.lstsq(a, Y)[:2], strict=True):
+    calls = stack[0], *stack, *stack
+    with pytest.warns(RuntimeWarning, match="eagerly.*lstsq's residuals"):
+        results = [compiled(Variable(a)) for a in calls]
+    for a, result in zip(calls, results, strict=True):
+        for found, expected in zip(result, np.linalg.lstsq(a, Y)[:2], strict=True):
             close(found, expected)
     with pytest.raises(LinAlgError, match=r"differ in shape.*pinv\(a\) @ b"):
         vmap(lambda a: np.linalg.lstsq(a, Y)[1])(Variable(stack))
