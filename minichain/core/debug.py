@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from minichain.backend.arrays import describe
+from minichain.backend.select import has_nan
 from minichain.checks.frames import users_frame
 from minichain.core.config import config
 from minichain.core.observer import Observer
@@ -38,16 +39,16 @@ class Debugger(Observer):
     def raise_for(self, results: Any) -> None:
         """Raise if a pass has ended with a NaN that no mask removes."""
         for gradient in results:
-            if _has_nan(gradient) and gradient.node in self.reports:
+            if has_nan(gradient._array) and gradient.node in self.reports:
                 raise RuntimeError(self.reports[gradient.node])
 
     def _follow_nans(self, who: str, site: str, inputs: Any, outputs: Any) -> str:
         """Give each output that has a NaN the report of where it began, and return that."""
-        spoiled = [y for y in outputs if y is not None and _has_nan(y)]
+        spoiled = [y for y in outputs if y is not None and has_nan(y._array)]
         if not spoiled:
             return ""
         given = [x for x in inputs if x is not None]
-        sources = [x for x in given if _has_nan(x)]
+        sources = [x for x in given if has_nan(x._array)]
         origin = config.origin
         during = f" in backward pass {origin.order}, for {origin.label}" if origin else ""
         if sources:
@@ -70,7 +71,3 @@ debugger = Debugger()
 def watching() -> tuple[Observer, ...]:
     """Return all who must hear of each step. The debugger needs no ``with`` block."""
     return (*config.observers, debugger) if config.debug else config.observers
-
-
-def _has_nan(x: Any) -> bool:
-    return bool((x._array != x._array).any())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from minichain.backend.arrays import Array, describe
+from minichain.backend.arrays import Array, describe, unwrapped
 from minichain.checks.held import attribute_arrays
 from minichain.core.function_node import FunctionNode, Origin
 from minichain.core.variable import VariableNode
@@ -46,7 +46,7 @@ class Builder:
         functions = [found[serial] for serial in sorted(found)]
 
         used = [*roots, *(node for function in functions for node in function.inputs[:WIDEST])]
-        arrays: dict[Any, Array] = {node: getattr(node.variable(), "_array", None) for node in used}
+        arrays: dict[Any, Array] = {node: unwrapped(node.variable()) for node in used}
         arrays.update((node, array) for node, array in roots.items() if array is not None)
         for function in functions:
             # What was retained is what forward saw, even if its Variable has moved on.

@@ -15,7 +15,7 @@ class UsersLine(NamedTuple):
     code: str
 
 
-def users_line() -> UsersLine:
+def line_to_show() -> UsersLine:
     frame = users_frame()[0]
     file, number = frame.f_code.co_filename, frame.f_lineno
     code = linecache.getline(file, number, frame.f_globals).strip()

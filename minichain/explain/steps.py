@@ -13,7 +13,7 @@ from minichain.core.function_node import FunctionNode, Gradients, Origin, Variab
 from minichain.core.observer import Observer
 from minichain.core.variable import Variable, VariableNode
 from minichain.explain.builder import WIDEST, Builder
-from minichain.explain.callers import UsersLine, outermost_link, users_line
+from minichain.explain.callers import UsersLine, line_to_show, outermost_link
 from minichain.explain.diagram import Box
 from minichain.explain.text import any_value, printable
 from minichain.parameter import Parameter
@@ -140,7 +140,7 @@ class StepLog(Observer):
             step.sources.insert(0, _source(self._running[origin.serial][0], running=True))
         elif origin:
             step.kind = "merge" if merging else "sum"
-        self._add(step, self._lines.get(origin.serial) if origin else users_line())
+        self._add(step, self._lines.get(origin.serial) if origin else line_to_show())
         self._lines[function.serial] = step.line
 
     def _find_paths(self) -> None:
@@ -234,7 +234,7 @@ class StepLog(Observer):
         return full
 
     def _add(self, step: TraceStep, line: UsersLine | None) -> None:
-        step.line = line or users_line()
+        step.line = line or line_to_show()
         if step.kind not in ("forward", "result") and self._passes:
             pending = self._passes[-1].pending
             step.waiting = [self._gradient(*item) for item in list(pending.items())[:LONGEST]]

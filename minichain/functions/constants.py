@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module, peek
+from minichain.backend.arrays import Array, get_array_module, peek, unwrapped
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode
 from minichain.core.observer import tracers
@@ -62,8 +62,7 @@ def on_arrays(function: Callable[..., Any], *arguments: Any, **options: Any) -> 
     """
     listeners = tracers() if config.observers else ()
     if not listeners or not any(t.varies(x) for t in listeners for x in arguments):
-        arrays = [peek(x) if isinstance(x, Variable) else x for x in arguments]
-        return function(*arrays, **options)
+        return function(*map(unwrapped, arguments), **options)
     inputs = tuple(as_variable(x) for x in arguments if _is_data(x))
     others = tuple((i, x) for i, x in enumerate(arguments) if not _is_data(x))
     node = (ElementwiseCall if is_elementwise(function) else ArrayCall)(function, others, options)

@@ -12,6 +12,7 @@ from minichain.core.observer import Observer
 from minichain.core.traits import unapplied
 from minichain.core.variable import Variable
 from minichain.gradient_check.comparison import gradients_or_zeros
+from minichain.transforms.tangents import n_factors
 
 _MEANINGS = {
     "other": "pure: the same inputs give other outputs, or forward changes the node",
@@ -60,7 +61,7 @@ def false_claim(
     if not _are_close(_forward(node, inputs), outputs):
         return "other"
     floats = [i for i, x in enumerate(inputs) if x.dtype.kind == "f"]
-    addends = floats[node._n_factors or len(floats) :]
+    addends = floats[n_factors(node, len(floats)) :]
     if node._kind == "elementwise":
         holds = _is_elementwise(node, inputs, outputs, rng)
     elif node._kind == "linear":

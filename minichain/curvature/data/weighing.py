@@ -11,9 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import peek
+from minichain.backend.arrays import unwrapped
 from minichain.backend.device import to_cpu
-from minichain.core.variable import Variable
 from minichain.functions.denominators import Means
 from minichain.tracing.stand_ins import is_variable
 
@@ -72,5 +71,4 @@ def for_batch(corrections: Corrections, size: int) -> Corrections:
 
 
 def number(value: object) -> float:
-    array = peek(value) if isinstance(value, Variable) else value
-    return float(np.sum(to_cpu(array), dtype=np.float64))
+    return float(np.sum(to_cpu(unwrapped(value)), dtype=np.float64))

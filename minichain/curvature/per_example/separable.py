@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minichain.backend import random
-from minichain.backend.arrays import Array, get_array_module, peek
+from minichain.backend.arrays import Array, get_array_module, unwrapped
 from minichain.backend.device import to_cpu
 from minichain.core.variable import Variable
 from minichain.curvature.data.batches import Batch
@@ -116,4 +116,4 @@ def adds_up(counts: Array, total: Any) -> Any:
 
 
 def _numbers(value: Any) -> np.ndarray:
-    return to_cpu(peek(value) if isinstance(value, Variable) else value).astype(float).ravel()
+    return to_cpu(unwrapped(value)).astype(float).ravel()

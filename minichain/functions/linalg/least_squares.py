@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module, peek
+from minichain.backend.arrays import Array, get_array_module, unwrapped
 from minichain.backend.scale import largest
 from minichain.core.function_node import (
     Arrays,
@@ -149,7 +149,7 @@ def lstsq(a: Variable, b: Variable, rcond: float | None = None) -> tuple[Any, ..
 
 def _is_full(rank: Array, n: int) -> bool:
     """NumPy gives residuals only at full rank. A recorded program checks that this holds."""
-    is_full = bool((peek(rank) if isinstance(rank, Variable) else rank) == n)
+    is_full = bool(unwrapped(rank) == n)
     on_arrays(_require_as_recorded, rank == n, is_full)
     return is_full
 

@@ -48,6 +48,12 @@ def mirrored(a: Variable, lower: bool) -> Variable:
     return triangle(a, lower) + transposed(triangle(a, lower, -1 if lower else 1))
 
 
+def symmetrized(a: Variable) -> Variable:
+    """Average a matrix with its transpose. Halving comes first, so that the sum cannot overflow."""
+    half = a * 0.5
+    return half + transposed(half)
+
+
 def refuse(wrong: Array, message: str) -> None:
     """Raise if any matrix is ``wrong``, which has a truth value for each. Name it in a stack."""
     if wrong.any():

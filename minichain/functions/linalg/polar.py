@@ -15,6 +15,7 @@ from minichain.functions.linalg.matrices import (
     matrices,
     refuse,
     require_finite,
+    symmetrized,
     transposed,
 )
 from minichain.functions.linalg.solve import Solve
@@ -40,7 +41,7 @@ class Polar(MatrixFunction, kind="other"):
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
         (a,), (u,), (gu,) = self.get_retained_inputs(), self.get_retained_outputs(), grad_outputs
-        p, inside = _symmetric(matmul(u, a, transa=True)), matmul(u, gu, transa=True)
+        p, inside = symmetrized(matmul(u, a, transa=True)), matmul(u, gu, transa=True)
         # The columns of U turn among themselves, and out of their span if there is room.
         (turn,) = Lyapunov().apply((p, inside))
         ga = u @ turn
@@ -73,11 +74,7 @@ class Lyapunov(MatrixFunction, kind="other"):
         (gc,) = Lyapunov().apply((p, grad_outputs[0]))
         if 0 not in indexes:
             return None, gc
-        return _symmetric(gc @ x), gc
-
-
-def _symmetric(a: Variable) -> Variable:
-    return a * 0.5 + transposed(a) * 0.5
+        return symmetrized(gc @ x), gc
 
 
 def polar(a: Operand, side: str = "right") -> PolarResult:
@@ -98,4 +95,4 @@ def polar(a: Operand, side: str = "right") -> PolarResult:
     is_tall = a.shape[-2] >= a.shape[-1]
     u = Polar().apply((a,))[0] if is_tall else transposed(Polar().apply((transposed(a),))[0])
     p = matmul(u, a, transa=True) if side == "right" else matmul(a, u, transb=True)
-    return PolarResult(cast(u, dtype), cast(_symmetric(p), dtype))
+    return PolarResult(cast(u, dtype), cast(symmetrized(p), dtype))

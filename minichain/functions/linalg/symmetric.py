@@ -11,7 +11,7 @@ from minichain.backend.arrays import Array, get_array_module
 from minichain.backend.scale import largest
 from minichain.core.variable import Variable
 from minichain.functions.constants import checks_values, on_arrays
-from minichain.functions.linalg.matrices import diagonal_of, refuse, transposed
+from minichain.functions.linalg.matrices import diagonal_of, refuse, symmetrized
 
 _is_trial_step = ContextVar("is_trial_step", default=False)
 
@@ -22,8 +22,7 @@ def symmetric_part(a: Variable, dtype: Any, name: str) -> Variable:
     LAPACK reads one triangle. Reading both makes the gradient symmetric, and still true.
     """
     on_arrays(_require_symmetric, a, float(np.finfo(dtype).eps), name)
-    half = a * 0.5
-    return half + transposed(half)
+    return symmetrized(a)
 
 
 @contextmanager

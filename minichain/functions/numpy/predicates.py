@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array
+from minichain.backend.arrays import Array, peek
 from minichain.backend.tree import flatten, unflatten
 from minichain.core.variable import Variable
 from minichain.functions.array.reshape import axes_of
@@ -29,12 +30,12 @@ SHAPE_ONLY = """
 READING = "allclose array_equal array_equiv isin nonzero flatnonzero argwhere"
 
 
-def on_attribute(function: Callable[..., Any], attribute: str) -> Callable[..., Any]:
-    """Return a function that takes this attribute of each Variable among its arguments."""
+def reading(function: Callable[..., Any], read: Callable[[Variable], Array]) -> Callable[..., Any]:
+    """Return a function that calls ``read`` for the array of each Variable among its arguments."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
-        arrays = [getattr(x, attribute) if isinstance(x, Variable) else x for x in leaves]
+        arrays = [read(x) if isinstance(x, Variable) else x for x in leaves]
         args, kwargs = unflatten(structure, arrays)
         return function(*args, **kwargs)
 
@@ -44,9 +45,9 @@ def on_attribute(function: Callable[..., Any], attribute: str) -> Callable[..., 
 for name in ELEMENTWISE.split():
     offered.add(name, partial(plain, getattr(np, name)))
 for name in SHAPE_ONLY.split():
-    offered.add(name, on_attribute(getattr(np, name), "_array"))
+    offered.add(name, reading(getattr(np, name), peek))
 for name in READING.split():
-    offered.add(name, on_attribute(getattr(np, name), "array"))
+    offered.add(name, reading(getattr(np, name), attrgetter("array")))
 offered.add("isposinf", lambda x: x == np.inf)
 offered.add("isneginf", lambda x: x == -np.inf)
 
