@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tempfile
 from importlib.util import find_spec
 
 import numpy as np
@@ -21,6 +22,11 @@ collect_ignore = [] if find_spec("matplotlib") else ["minichain/explain/png.py"]
 
 
 def pytest_configure(config):
+    # Built code stays out of the user's cache. The workers share one folder.
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["MINICHAIN_CACHE"] = folder.name
     # With a worker on each core, BLAS's threads would only be in each other's way.
     if config.getoption("numprocesses", None):
         for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS":

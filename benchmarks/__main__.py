@@ -17,9 +17,12 @@ from benchmarks.measure import REFERENCE, Bench, Row
 from benchmarks.workloads import EXAMPLES, NETWORKS
 
 TASKS = {"gradient": "gradient", "one_hvp": "one HVP", "further_hvp": "each further HVP"}
-TARGETS = {"small": (1.5, 1.5, 0.5), "mlp": (1.1, 1.0, 0.85), "cnn": (1.2, 1.0, 0.85)}
+TARGETS = {"small": (1.4, 1.2, 0.5), "mlp": (1.25, 1.25, 0.85), "cnn": (0.9, 0.7, 0.85)}
 JIT_TARGETS = {"small": (0.7, 0.3), "mlp": (1.1, 0.9), "cnn": (0.8, 0.6)}
+#: For fuse=True, as multiples of JAX's time.
+NATIVE_TARGETS = {"small": (0.7, 0.7), "mlp": (1.0, 1.0), "cnn": (0.4, 0.5)}
 SECTIONS = (
+    "native",
     "time",
     "first",
     "transforms",
@@ -65,6 +68,45 @@ def time_table(bench: Bench, title: str, rows: list[Row]) -> None:
         ]
         targets = (row.target, row.jit_target) if bench.threads == 1 else (None, None)
         line(row.title, *targets, *ratios, f"{timings[REFERENCE].seconds * 1e3:.4g}")
+
+
+def native_tables(bench: Bench) -> None:
+    if "jax" not in bench.pythons:
+        return print(
+            '\nNative code is timed against JAX. In the clone, run: pip install ".[peers]"'
+        )
+    networks = [
+        Row(f"{name}: {TASKS[task]}", task, {"network": name}, target)
+        for name, targets in NATIVE_TARGETS.items()
+        for task, target in zip(TASKS, targets, strict=False)
+    ]
+    rows = [
+        *networks,
+        Row("small: per-example gradients", "example_gradients", {}, 1.2),
+        Row("tanh network: order 4", "series", {"order": 4}, 1.0),
+        Row("small: a training step with Adam", "training_step", {"network": "small"}, 0.8),
+    ]
+    header("Time, as a multiple of JAX's", "Work", "Target", "fused", "jit", "JAX, ms")
+    for row in rows:
+        timings = bench.time(row, against="jax")
+        ratios = (f"{timings[peer].ratio:.2f}" for peer in ("fused", "jit"))
+        line(row.title, row.target, *ratios, f"{timings['jax'].seconds * 1e3:.3g}")
+
+    columns = "Empty cache (target 3)", "Filled cache (target 1)", "JAX, s"
+    header("Time to the first compiled result, as a multiple of JAX's", "Work", *columns)
+    for row in networks:
+        rounds = []
+        for _ in range(min(bench.rounds, 3)):
+            with tempfile.TemporaryDirectory() as cache:
+                peers = "fused", "fused", "jax"
+                rounds.append([bench.from_a_new_process(peer, row, cache) for peer in peers])
+        cold, warm, jax = np.median(rounds, axis=0)
+        line(row.title, f"{cold / jax:.2f}", f"{warm / jax:.2f}", f"{jax:.2f}")
+
+    header("Peak memory, as a multiple of eager mode's", "Work", "Target", "fused", "Eager, MB")
+    for row in networks[2:]:
+        if eager := bench.memory("minichain", row):
+            line(row.title, 1, f"{bench.memory('fused', row) / eager:.2f}", f"{eager / 1e6:.1f}")
 
 
 def first_result_table(bench: Bench) -> None:
@@ -176,7 +218,7 @@ def import_table(rounds: int) -> None:
 def find_peers(parser: argparse.ArgumentParser, wanted: list[str]) -> dict[str, str]:
     if importlib.util.find_spec(REFERENCE) is None:
         parser.error('PyTorch is the reference. In the clone, run: pip install ".[peers]"')
-    pythons = dict.fromkeys(["minichain", "jit", REFERENCE], sys.executable)
+    pythons = dict.fromkeys(["minichain", "jit", "fused", REFERENCE], sys.executable)
     for peer in wanted:
         if python := os.environ.get(f"{peer.upper()}_PYTHON"):
             pythons[peer] = python
@@ -211,9 +253,11 @@ def main() -> None:
     versions = [f"{peer} {bench.ask(peer, 'version')}" for peer in bench.pythons]
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {', '.join(versions)}")
     print(f"{args.threads} thread(s) on {platform.platform()}")
+    if "native" in args.only:
+        native_tables(bench)
     if "time" in args.only:
         rows = [
-            Row("chain", "chain", target=1.75, jit_target=0.35),
+            Row("chain", "chain", target=1.7, jit_target=0.35),
             Row("prelu", "prelu", target=0.6),
             Row("rrelu", "rrelu", target=0.6, tolerance=2e-3),
             *network_rows(TARGETS),
@@ -223,6 +267,7 @@ def main() -> None:
                 {"network": "small"},
                 jit_target=1.0,
             ),
+            Row("small: a training step with Adam", "training_step", {"network": "small"}),
             Row("mlp: its matrix products alone", "products", {"network": "mlp"}),
         ]
         time_table(bench, "Time", rows)

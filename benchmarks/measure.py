@@ -48,7 +48,7 @@ class Bench:
         for worker in self.workers.values():
             worker.close()
 
-    def time(self, row: Row) -> dict[str, Timing]:
+    def time(self, row: Row, against: str = REFERENCE) -> dict[str, Timing]:
         warm = self._prepare(row)
         rounds = self.rounds if max(warm.values()) < 1 else min(self.rounds, 3)
         times: dict[str, list[float]] = {peer: [] for peer in warm}
@@ -59,7 +59,7 @@ class Bench:
                 repeats = max(1, round(TURN_SECONDS / warm[peer]))
                 times[peer].append(self.ask(peer, "time", repeats=repeats))
         return {
-            peer: Timing(statistics.median(own), float(np.median(np.divide(own, times[REFERENCE]))))
+            peer: Timing(statistics.median(own), float(np.median(np.divide(own, times[against]))))
             for peer, own in times.items()
         }
 
@@ -87,6 +87,14 @@ class Bench:
             for _ in range(min(self.rounds, 5))
         ]
         return times[0] and statistics.median(times)
+
+    def from_a_new_process(self, peer: str, row: Row, cache: str) -> float:
+        """Return the time until compiled code has given a result. jit first records twice."""
+        worker = Worker(self.pythons[peer], self.threads, MINICHAIN_CACHE=cache)
+        try:
+            return worker.ask(peer, "first_result", task=row.task, options=row.options, calls=3)
+        finally:
+            worker.close()
 
     def growth(self, small: Row, large: Row) -> float:
         """Return minichain's time for one task over its time for another, taking turns."""

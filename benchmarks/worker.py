@@ -22,7 +22,7 @@ import numpy as np
 class Worker:
     """The driver's handle on that process."""
 
-    def __init__(self, python: str, threads: int) -> None:
+    def __init__(self, python: str, threads: int, **environment: str) -> None:
         limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
         self.process = subprocess.Popen(
             [python, "-m", "benchmarks.worker", str(threads)],
@@ -30,7 +30,7 @@ class Worker:
             stdout=subprocess.PIPE,
             text=True,
             cwd=Path(__file__).parent.parent,
-            env={**os.environ, **limits},
+            env={**os.environ, **limits, **environment},
         )
 
     def ask(self, peer: str, request: str, **arguments: Any) -> Any:
@@ -56,19 +56,20 @@ class Server:
         if not hasattr(self.peer.tasks, task):
             return None
         self.run = getattr(self.peer.tasks, task)(**options)
+        # jit records twice, and then the backward pass. Only after that is the result its own.
+        for _ in range(4):
+            self.run()
         result = np.concatenate([np.asarray(a).ravel() for a in self.run()])
         if save_to is not None:
             np.save(save_to, result)
-        # jit records twice, and then the backward pass when it is first needed.
-        self.run(), self.run()
         return self.time(1)
 
-    def first_result(self, task: str, options: dict[str, Any]) -> float | None:
-        """Return the time of a task's first run, which includes compiling it."""
+    def first_result(self, task: str, options: dict[str, Any], calls: int = 1) -> float | None:
+        """Return the time of a task's first runs, which includes compiling it."""
         if not hasattr(self.peer.tasks, task):
             return None
         self.run = getattr(self.peer.tasks, task)(**options)
-        return self.time(1)
+        return self.time(calls) * calls
 
     def time(self, repeats: int) -> float:
         start = time.perf_counter()
@@ -91,7 +92,10 @@ class Server:
         if not hasattr(self.peer.tasks, task) or not os.path.exists("/proc/self/clear_refs"):
             return None
         # A tiny run first, so that library code that loads on first use counts as idle.
-        getattr(self.peer.tasks, task)(**{**options, **warm_up})()
+        tiny = getattr(self.peer.tasks, task)(**{**options, **warm_up})
+        for _ in range(4):
+            tiny()
+        del tiny
         gc.collect()
         _trim_heap()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak

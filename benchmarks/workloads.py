@@ -6,6 +6,8 @@ import numpy as np
 
 Layer = tuple[Any, ...]
 EIGS_TOLERANCE = 1e-4
+# A step is timed thousands of times on one batch. A small one keeps the gradients ordinary numbers.
+ADAM = {"alpha": 1e-4, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 
 
 class Network(NamedTuple):
@@ -78,6 +80,13 @@ def problem(name: str, batch: int | None = None) -> Problem:
     return Problem(
         layers, params, _normal(rng, batch, *shape[1:]), rng.integers(sample[0], size=batch), vs
     )
+
+
+def after_some_steps(step: Any) -> Any:
+    """Train for a while, so that the peers' losses agree only if their updates do."""
+    for _ in range(100):
+        step()
+    return step
 
 
 def product_inputs(name: str) -> list[tuple[np.ndarray, np.ndarray]]:

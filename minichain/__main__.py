@@ -25,12 +25,18 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--seed", type=_seed, default=0, help="for weights and shuffling (default 0)")
     demo.add_argument("--device", default="-1", help="-1 for the CPU (default), or a GPU's number")
     demo.add_argument(
+        "--fuse",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="compile to native code, or on a GPU to fused kernels",
+    )
+    demo.add_argument(
         "--picture",
         type=Path,
         default=Path("minichain-spectrum.png"),
         help="where to save the spectrum, given the plot extra (default %(default)s)",
     )
-    command("info", "Print the versions, and which activation path a GPU would use.")
+    command("info", "Print the versions, the C compiler, and what a GPU would use.")
     run = command("run", "Run a Chainer script: `import chainer` gives minichain.")
     run.add_argument("script")
     run.add_argument("args", nargs=argparse.REMAINDER, help="passed on to the script")
@@ -49,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             device.use()
         except (RuntimeError, ValueError) as error:
             parser.exit(2, f"--device {args.device}: {error}\n")
-        demo.run(args.seed, device, args.picture)
+        demo.run(args.seed, device, args.picture, args.fuse)
     elif args.command == "info":
         from minichain import info
 

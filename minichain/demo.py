@@ -32,37 +32,44 @@ def network() -> minichain.Sequential:
     )
 
 
-def train(model: minichain.Link, examples: Any, device: Device) -> None:
+def train(model: minichain.Link, examples: Any, device: Device, fuse: bool) -> None:
     optimizer = minichain.optimizers.AdamW(LEARNING_RATE, weight_decay_rate=1e-3).setup(model)
     batches = minichain.iterators.SerialIterator(examples, BATCH_SIZE)
-    loss_of = minichain.jit(lambda images, labels: F.softmax_cross_entropy(model(images), labels))
+
+    @partial(minichain.jit, fuse=fuse)
+    def step(images: Any, labels: Any) -> minichain.Variable:
+        loss = F.softmax_cross_entropy(model(images), labels)
+        model.cleargrads()
+        loss.backward()
+        optimizer.update()
+        return loss
+
     with trange(EPOCHS, desc="training", unit="epoch", disable=None) as bar:
         for epoch in bar:
             optimizer.eta = 1 - epoch / EPOCHS
             while batches.epoch == epoch:
-                images, labels = minichain.concat_examples(next(batches), device)
-                loss = loss_of(images, labels)
-                model.cleargrads()
-                loss.backward()
-                optimizer.update()
+                loss = step(*minichain.concat_examples(next(batches), device))
             bar.set_postfix(loss=f"{loss.item():.4f}")
-    steps = loss_of.program().program.steps
-    print(f"Trained through minichain.jit: the loss is a program of {len(steps)} steps")
+    listing = step.program()
+    generated = sum(line.startswith("    |") for line in listing.splitlines())
+    code = f"{generated} lines of generated {'C' if device.id < 0 else 'CUDA C++'}"
+    size = code if generated else f"{len(listing.program.steps)} array calls"
+    print(f"Trained through minichain.jit: a step is a program of {size}")
 
 
-def run(seed: int, device: Device, picture: Path) -> None:
+def run(seed: int, device: Device, picture: Path, fuse: bool) -> None:
     """Print the accuracy, a Hessian-vector product's error and the top eigenvalue."""
     minichain.seed(seed)
     training_set, held_out = minichain.datasets.get_digits(ndim=3)
     model = network()
     model.to_device(device)
-    train(model, training_set, device)
+    train(model, training_set, device, fuse)
     images, labels = minichain.concat_examples(held_out, device)
     accuracy = F.accuracy(model(images), labels).item()
     print(f"Held-out accuracy: {accuracy:.1%} of {len(held_out)} digits")
 
     images, labels = minichain.concat_examples(training_set, device)
-    H = Hessian(lambda: F.softmax_cross_entropy(model(images), labels), model)
+    H = Hessian(lambda: F.softmax_cross_entropy(model(images), labels), model, fuse=fuse)
     print(f"Hessian of the training loss: {H.shape[0]:,} x {H.shape[1]:,}, never stored")
     error = H.check(tol=1e-4, seed=seed)  # H @ v by double backward, for a random v
     print(f"Hessian-vector product, relative error against finite differences: {error:.1e}")

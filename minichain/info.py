@@ -11,12 +11,14 @@ from minichain import __version__
 from minichain.backend import cudnn
 from minichain.backend.device import load_cupy
 from minichain.core.config import config
+from minichain.native.c.cache import private_folder
+from minichain.native.c.compiler import NoCompiler, find_compiler
 
 __all__ = ["report"]
 
 
 def report() -> str:
-    """Return the versions, the GPUs, and how each activation would be computed, and why.
+    """Return the versions, the C compiler, the GPUs, and how each activation would be computed, and why.
 
     >>> from minichain.info import report
     >>> print(report())
@@ -30,6 +32,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     yield "NumPy", np.__version__
     yield "SciPy", version("scipy")
+    yield from _compiler_facts()
     yield "CuPy", _cupy_version()
     try:
         cupy = load_cupy()
@@ -38,6 +41,17 @@ def _facts() -> Iterator[tuple[str, str]]:
         yield "Activations", "NumPy on the CPU, because there is no GPU to use"
     else:
         yield from _gpu_facts(cupy)
+
+
+def _compiler_facts() -> Iterator[tuple[str, str]]:
+    try:
+        compiler = find_compiler()
+    except NoCompiler as error:
+        yield "C compiler", f"none, so fuse=True runs on NumPy: {error}."
+        return
+    bits = 8 * compiler.processor.vector_bytes
+    yield "C compiler", f"{compiler.name} (`{compiler.command[0]}`), with {bits}-bit vectors"
+    yield "Built code", str(private_folder() or "not kept: the cache's folder is not yours alone")
 
 
 def _cupy_version() -> str:

@@ -17,7 +17,7 @@ LAYERS = [
     ["checks"],
     ["core"],
     ["parameter", "programs"],
-    ["tracing"],
+    ["native", "tracing"],
     ["functions"],
     ["converting", "link", "sequential", "initializers", "reporter"],
     ["transforms"],
@@ -28,7 +28,7 @@ LAYERS = [
     ["compat", "demo", "info", "__main__"],
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-REMOVABLE = ["curvature", "explain", "training", "compat"]
+REMOVABLE = ["curvature", "explain", "training", "compat", "native"]
 SOURCES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 
 

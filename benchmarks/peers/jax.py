@@ -1,6 +1,7 @@
 """JAX with jit. Compiling is not timed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -48,6 +49,32 @@ def _network(params: list[Any], x: Any) -> Any:
 
 
 class Tasks:
+    def training_step(self, network: str) -> Task:
+        layers, *arrays, _ = workloads.problem(network)
+        (params, *data), (alpha, beta1, beta2, eps) = (
+            jax.device_put(arrays),
+            workloads.ADAM.values(),
+        )
+
+        @partial(jax.jit, donate_argnums=0)
+        def step(state: Any, x: Any, t: Any) -> Any:
+            ws, ms, vs, n = state
+            loss, gs = jax.value_and_grad(partial(_loss, layers))(ws, x, t)
+            ms = [m + (1 - beta1) * (g - m) for m, g in zip(ms, gs, strict=True)]
+            vs = [v + (1 - beta2) * (g * g - v) for v, g in zip(vs, gs, strict=True)]
+            rate = alpha * jnp.sqrt(1 - beta2**n) / (1 - beta1**n)
+            ws = [w - rate * m / (jnp.sqrt(v) + eps) for w, m, v in zip(ws, ms, vs, strict=True)]
+            return (ws, ms, vs, n + 1), loss
+
+        state = params, *([*map(jnp.zeros_like, params)] for _ in "mv"), jnp.float32(1)
+
+        def run() -> list[Any]:
+            nonlocal state
+            state, loss = step(state, *data)
+            return [loss.block_until_ready()]
+
+        return workloads.after_some_steps(run)
+
     def example_gradients(self, batch: int = workloads.EXAMPLES) -> Task:
         gradient, params, data, _ = _set_up("small", batch)
         each = jax.vmap(lambda params, x, t: gradient(params, x[None], t[None]), (None, 0, 0))

@@ -80,6 +80,19 @@ class Tasks:
         gradients = grad(loss(), params, create_graph=True)
         return lambda: list(grad(gradients, params, vs, retain_graph=True))
 
+    def training_step(self, network: str) -> Task:
+        params, loss_of, _ = _set_up(network, None)
+        alpha, beta1, beta2, eps = workloads.ADAM.values()
+        optimizer = torch.optim.Adam(params, alpha, (beta1, beta2), eps)
+
+        def step() -> list[Any]:
+            optimizer.zero_grad()
+            (loss := loss_of()).backward()
+            optimizer.step()
+            return [loss.detach()]
+
+        return workloads.after_some_steps(step)
+
     def example_gradients(self, batch: int = workloads.EXAMPLES) -> Task:
         layers, arrays, *data, _ = workloads.problem("small", batch)
         params, (x, t) = [*map(torch.from_numpy, arrays)], map(torch.from_numpy, data)

@@ -1,4 +1,4 @@
-"""minichain's transforms, with jit around them or without."""
+"""minichain's transforms and a training step, with jit around them or without."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,23 @@ class TransformTasks:
     def _task(self, f: Callable[..., Any], *arguments: Any) -> Task:
         f = self.wrap(f)
         return lambda: [y.array for y in f(*arguments)]
+
+    def training_step(self, network: str) -> Task:
+        layers, arrays, x, t, _ = workloads.problem(network)
+        model, params = minichain.Link(), [minichain.Parameter(array) for array in arrays]
+        with model.init_scope():
+            for i, param in enumerate(params):
+                setattr(model, f"p{i}", param)
+        optimizer = minichain.optimizers.Adam(**workloads.ADAM).setup(model)
+
+        def step(x: Any, t: Any) -> list[Any]:
+            model.cleargrads()
+            loss = _PLAIN.loss(layers, params, x, t)
+            loss.backward()
+            optimizer.update()
+            return [loss]
+
+        return workloads.after_some_steps(self._task(step, x, t))
 
     def example_gradients(self, batch: int = workloads.EXAMPLES) -> Task:
         layers, arrays, x, t, _ = workloads.problem("small", batch)

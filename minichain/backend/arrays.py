@@ -32,16 +32,6 @@ def unwrapped(value: Any) -> Any:
     return peek(value) if isinstance(value, ArrayHolder) else value
 
 
-class Placeholder:
-    """Takes the place of a GPU's array while jit traces a forward: see ``placeholders.py``."""
-
-    #: Takes the place of CuPy.
-    tracer: Any
-    dtype: Any
-    #: False until one is made, which spares other programs the time to look for them.
-    in_use = False
-
-
 def get_array_module(*values: object) -> Any:
     """Return ``cupy`` if any array or Variable given is on a GPU, else ``numpy``.
 
@@ -50,13 +40,9 @@ def get_array_module(*values: object) -> Any:
     """
     # No GPU array can exist before CuPy is imported, so this never imports it.
     cupy = sys.modules.get("cupy")
-    if cupy is not None or Placeholder.in_use:
+    if cupy is not None:
         for value in values:
-            if type(value) is np.ndarray:
-                continue
-            if isinstance(value, Placeholder):
-                return value.tracer
-            if cupy is not None and isinstance(unwrapped(value), cupy.ndarray):
+            if type(value) is not np.ndarray and isinstance(unwrapped(value), cupy.ndarray):
                 return cupy
     return np
 
@@ -76,7 +62,15 @@ def is_numeric_array(value: Any) -> bool:
 
 def on_gpu(array: Array) -> bool:
     """Whether an operation's input is a CuPy array. Quicker than :func:`get_array_module`."""
-    return not isinstance(array, _ON_CPU)
+    return not isinstance(array, _ON_CPU) and get_array_module(array) is not np
+
+
+def is_at_hand(array: Array) -> bool:
+    """Whether it costs nothing to look at the values, and to pick a quicker way by them.
+
+    On a GPU that would mean waiting. While a forward is being lowered, there are none.
+    """
+    return isinstance(array, _ON_CPU) or type(array) is bool
 
 
 def as_array(value: object) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.memory import contiguous
 from minichain.backend.reduce import SHORT_PRODUCT, accumulator, product, widened
 from minichain.backend.windows import Window, add_patches, batch_first, batch_last
 
@@ -21,7 +22,7 @@ def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
     """Return y, of shape (batch, out channels, *window.out_size)."""
     xp = get_array_module(x)
     patches, filters = window.patches(window.padded(x)), _by_group(W, groups)
-    y = xp.empty((len(W), *window.out_size, len(x)), x.dtype)
+    y = xp.empty_like(x, order="C", shape=(len(W), *window.out_size, len(x)))
     y_columns = _by_group(y, groups)
     for rows, columns in _blocks(patches, W.size):
         block = _by_group(patches[:, :, :, rows], groups, 3)
@@ -35,10 +36,9 @@ def convolve(x: Array, W: Array, window: Window, groups: int) -> Array:
 
 def input_gradient(gy: Array, W: Array, window: Window, groups: int) -> Array:
     """Return the gradient of sum(gy * convolve(x, W)) with respect to x."""
-    xp = get_array_module(gy)
-    gx = xp.zeros((W.shape[1] * groups, *window.padded_size, len(gy)), window.sum_dtype(gy.dtype))
+    gx = window.zeros(gy, W.shape[1] * groups)
     patches, filters = window.patches(gx), _by_group(widened(W), groups).swapaxes(1, 2)
-    gy_columns = _by_group(xp.ascontiguousarray(batch_last(widened(gy))), groups)
+    gy_columns = _by_group(contiguous(batch_last(widened(gy))), groups)
     for rows, columns in _blocks(patches, W.size):
         block = patches[:, :, :, rows]
         add_patches(block, product(filters, gy_columns[..., columns]).reshape(block.shape))
@@ -47,9 +47,8 @@ def input_gradient(gy: Array, W: Array, window: Window, groups: int) -> Array:
 
 def weight_gradient(x: Array, gy: Array, window: Window, groups: int) -> Array:
     """Return the gradient of sum(gy * convolve(x, W)) with respect to W."""
-    xp = get_array_module(x)
     patches = window.patches(window.padded(widened(x)))
-    gy_columns = _by_group(xp.ascontiguousarray(batch_last(widened(gy))), groups)
+    gy_columns = _by_group(contiguous(batch_last(widened(gy))), groups)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW: Array = None
     for rows, columns in _blocks(patches, math.prod(shape)):

@@ -8,11 +8,10 @@ Two habits keep a kernel right in float16 and for NaN. Both branches of ``?:`` a
 to T. Comparisons are written out, because ``max(x, 0)`` would turn NaN into 0.
 """
 
-import re
 from functools import cache
 from typing import Any
 
-from minichain.backend.arrays import Placeholder, get_array_module
+from minichain.backend.arrays import get_array_module
 
 REGISTRY: dict[str, "Kernel"] = {}
 
@@ -30,25 +29,6 @@ class Kernel:
         return build(self, get_array_module(*args))(*args, **options)
 
 
-class Formula(Kernel):
-    """One C expression. It is a kernel by itself, and a line of any fused kernel."""
-
-    def __init__(self, name: str, inputs: str, expression: str) -> None:
-        super().__init__("ElementwiseKernel", name, inputs, "T out", f"out = {expression}")
-        self.expression = expression
-        self.types, self.names = zip(*map(str.split, inputs.split(",")), strict=True)
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        if isinstance(args[0], Placeholder):
-            return args[0].tracer.formula(self, *args)
-        return super().__call__(*args, **options)
-
-    def written_for(self, operands: list[str], ctype: str) -> str:
-        """Return the expression with these operands, and with ``ctype`` for T."""
-        words = dict(zip(self.names, operands, strict=True), T=ctype)
-        return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), self.expression)
-
-
 @cache
 def build(kernel: Kernel, cupy: Any) -> Any:
     """Make CuPy's kernel object, once: it holds the compiled code for each dtype and GPU."""
@@ -59,8 +39,8 @@ def build(kernel: Kernel, cupy: Any) -> Any:
 
 
 def formula(name: str, inputs: str, expression: str) -> Kernel:
-    """Declare a kernel whose result is one expression of type T, which jit can also fuse."""
-    return _registered(Formula(name, inputs, expression))
+    """Declare a kernel whose result is one expression of type T."""
+    return elementwise(name, inputs, "T out", f"out = {expression}")
 
 
 def elementwise(name: str, inputs: str, outputs: str, body: str, preamble: str = "") -> Kernel:

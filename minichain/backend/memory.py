@@ -47,6 +47,24 @@ def broadcast(array: Array, shape: Shape) -> Array:
     return view
 
 
+def strided(array: Array, shape: Shape, strides: Shape) -> Array:
+    """Do ``as_strided``, which NumPy does not hand to other kinds of array as it does the rest."""
+    if hasattr(array, "as_strided"):
+        return array.as_strided(shape, strides)
+    return get_array_module(array).lib.stride_tricks.as_strided(array, shape, strides)
+
+
+def contiguous(array: Array) -> Array:
+    """Return an array in C order, copied only if it is not."""
+    return array.astype(array.dtype, order="C", copy=False)
+
+
+def memory_order(strides: Shape) -> Shape:
+    """List the axes, outermost in memory first. An axis of stride 0 keeps its place."""
+    moving = iter(sorted((i for i, s in enumerate(strides) if s), key=lambda i: -abs(strides[i])))
+    return tuple(next(moving) if stride else i for i, stride in enumerate(strides))
+
+
 def without_repeats(array: Array) -> Array:
     """Undo broadcasting: give length 1 to each axis along which an array only repeats."""
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]

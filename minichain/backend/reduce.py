@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape, get_array_module, on_gpu
+from minichain.backend.arrays import Array, Shape, get_array_module, is_at_hand, on_gpu
 from minichain.backend.select import keep
 
 #: This many terms may be added one after another.
@@ -41,7 +41,7 @@ def total(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
     if x.dtype.char == "e":
         return total(widened(x), axes, keepdims).astype(x.dtype)
     if type(x) is not np.ndarray:
-        return x.sum(axes, keepdims=keepdims)  # a GPU's threads each take a block
+        return x.sum(axes, keepdims=keepdims)  # a GPU, or generated code, adds in its own way
     shape, terms = x.shape, 1
     for axis in axes:
         terms *= shape[axis]
@@ -135,7 +135,7 @@ def average(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
         return x.mean(axes, keepdims=keepdims)  # NaN, and NumPy says why
     with np.errstate(over="ignore", invalid="ignore"):
         y = total(wide, axes, keepdims) / count
-    if on_gpu(x) or not np.isfinite(y).all():
+    if not is_at_hand(x) or not np.isfinite(y).all():
         # Dividing first cannot overflow. It can underflow, so it is only the second choice.
         y = xp.where(xp.isfinite(y), y, total(wide / count, axes, keepdims))
     return y.astype(x.dtype, copy=False)
@@ -171,20 +171,21 @@ def product(a: Array, b: Array, short: int = SHORT_PRODUCT, out: Array = None) -
     ``out`` is spare memory, which the result may use.
     """
     terms = a.shape[-1]
-    if terms == 1 and a.ndim > 2 and not (on_gpu(a) or on_gpu(b)):
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return a @ b  # a GPU, or generated code, adds in its own way
+    if terms == 1 and a.ndim > 2:
         return np.einsum("...i,...j->...ij", a[..., 0], b[..., 0, :])  # @ is slow at these
     if terms <= short and a.itemsize > 2:
         if len(a) * b.size >= _MANY_MULTIPLICATIONS and a.ndim == b.ndim == 2:
             return _large_product(a, b, out)
         # dot starts sooner than @. But it takes a 1 by 1 matrix for a number, and 0 * NaN for 0.
         return a.dot(b) if terms > 1 and a.ndim == b.ndim == 2 else a @ b
-    if on_gpu(a) or on_gpu(b) or a.dtype.kind != "f":
+    if a.dtype.kind != "f":
         return a @ b
     if a.dtype == np.float16:
         return product(widened(a), widened(b)).astype(a.dtype)
     rows, columns = a.shape[-2], b.shape[-1]
-    # Shorter blocks are more accurate, but each makes a matrix that has to be stored and added.
-    size = min(max(4 * rows * columns, 64), SHORT_PRODUCT)
+    size = block_of_terms(rows * columns)
     if min(rows, columns) > size:  # the blocks' products would take more memory than a and b
         half = terms // 2
         return product(a[..., :half], b[..., :half, :]) + product(a[..., half:], b[..., half:, :])
@@ -194,10 +195,14 @@ def product(a: Array, b: Array, short: int = SHORT_PRODUCT, out: Array = None) -
     return total(products, (products.ndim - 3,)) + a[..., :spare] @ b[..., :spare, :]
 
 
+def block_of_terms(results: int) -> int:
+    """Return how many terms of a long product to add up at a time."""
+    # Shorter blocks are more accurate, but each makes a matrix that has to be stored and added.
+    return min(max(4 * results, 64), SHORT_PRODUCT)
+
+
 def _large_product(a: Array, b: Array, out: Array) -> Array:
     """Not ``dot``, which first fills its result with zeros."""
-    if on_gpu(a) or on_gpu(b):
-        return a @ b
     if len(a) <= _FEW_ROWS and b.size >= _LARGE_MATRIX and b.flags.f_contiguous:
         # This is x @ W.T for a small batch. BLAS spends much of it on rearranging W, and is
         # quicker at that when W is the left factor.

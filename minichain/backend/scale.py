@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module, on_gpu
+from minichain.backend.arrays import Array, get_array_module, is_at_hand
 from minichain.backend.device import beside
 from minichain.backend.reduce import widened
 
@@ -46,15 +46,15 @@ def unit_for(size: Array) -> Array:
     sizes, and for 0, inf and NaN.
     """
     xp, limit = get_array_module(size), np.finfo(size.dtype).maxexp - 8
-    exponent = (xp.frexp(size)[1] + 3) // 8 * 8
+    exponent = (xp.frexp(size)[1] + 3) & -8  # a multiple of 8
     return xp.ldexp(xp.ones_like(size), exponent.clip(-limit, limit))
 
 
 def quick_or_careful(
     quick: Callable[[], Array], careful: Callable[[], Array], like: Array
 ) -> Array:
-    """Compute the quick way, unless one of its steps leaves the range. A GPU would not tell."""
-    if not on_gpu(like):
+    """Compute the quick way, unless one of its steps leaves the range. Only NumPy tells."""
+    if is_at_hand(like):
         with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
             return quick()
     return careful()

@@ -7,7 +7,7 @@ predict. Multiplying by the mask is fast, but turns 0 * inf into NaN. Multiplyin
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module
+from minichain.backend.arrays import Array, get_array_module, on_gpu
 
 BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
 
@@ -17,7 +17,10 @@ def has_nan(*arrays: Array) -> bool:
     on_device = []
     for array in arrays:
         if type(array) is not np.ndarray:
-            on_device.append((array != array).any())
+            if on_gpu(array):
+                on_device.append((array != array).any())
+            elif (array != array).any():
+                return True
         elif array.size:
             # A sum of squares is NaN only if a term is, and BLAS finds it faster than isnan.
             flat = array if array.flags.c_contiguous else array.ravel("K")

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 
 from minichain.backend import kernels
-from minichain.backend.arrays import Array, get_array_module, on_gpu
+from minichain.backend.arrays import Array, get_array_module, is_at_hand, on_gpu
 from minichain.backend.memory import in_blocks
 from minichain.backend.reduce import inner, total, widened
 from minichain.backend.scale import fits
@@ -33,10 +33,9 @@ def scale_negative(x: Array, values: Array, slope: Array | float, zero_too: bool
         return scale_negative(*wide, slope, zero_too).astype(x.dtype)
     if on_gpu(x):
         return _scale_negative(x, values, slope, zero_too)
-    slope = np.asarray(slope, x.dtype)
-    if x.dtype not in BITS:
+    if x.dtype not in BITS or not is_at_hand(x):
         return np.where(is_scaled(x, 0), values * slope, values)
-    y = np.empty_like(x)
+    y, slope = np.empty_like(x), np.asarray(slope, x.dtype)
     for out, x_block, block, slopes in in_blocks(y, x, values, slope):
         _scale_into(out, is_scaled(x_block, 0), block, slopes)
     return y

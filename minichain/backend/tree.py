@@ -2,7 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from operator import is_
+from itertools import islice
+from operator import is_, itemgetter
 from sys import maxsize
 from typing import Any, TypeAlias
 
@@ -30,6 +31,23 @@ def flatten(tree: Any, longest: int = maxsize) -> tuple[list[Any], Structure]:
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """Undo :func:`flatten`."""
     return _put_together(structure, iter(leaves))
+
+
+def assembler(structure: Structure, picks: Iterable[int]) -> Callable[[list[Any]], Any]:
+    """Return a quick :func:`unflatten` for one structure, whose leaves it picks from a list."""
+    remaining = iter(picks)
+
+    def for_part(part: Structure) -> Callable[[list[Any]], Any]:
+        if part is None:
+            return itemgetter(next(remaining))
+        kind, keys, parts = part
+        if (kind is tuple or kind is list) and len(parts) > 1 and not any(parts):
+            pick = itemgetter(*islice(remaining, len(parts)))
+            return pick if kind is tuple else lambda values: [*pick(values)]
+        makers = [*map(for_part, parts)]
+        return lambda values: _container(kind, keys, [make(values) for make in makers])
+
+    return for_part(structure)
 
 
 def is_branch(tree: Any, longest: int = maxsize) -> bool:
@@ -80,6 +98,10 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     items = []
     for part in parts:
         items.append(next(leaves) if part is None else _put_together(part, leaves))
+    return _container(kind, keys, items)
+
+
+def _container(kind: type, keys: Any, items: list[Any]) -> Any:
     if keys is not None:
         return kind(zip(keys, items, strict=True))
     return kind(items) if kind is tuple or kind is list else kind(*items)

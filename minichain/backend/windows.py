@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape, get_array_module
+from minichain.backend.arrays import Array, Shape, get_array_module, on_gpu
+from minichain.backend.memory import contiguous, strided
 from minichain.backend.reduce import accumulator
 
 Pair = tuple[int, int]
@@ -78,10 +79,10 @@ class Window(NamedTuple):
 
     def padded(self, x: Array, fill: float = 0) -> Array:
         """Return the images padded and contiguous, as (channel, height, width, batch)."""
-        xp = get_array_module(x)
         if self.padded_size == self.in_size and self.pad == (0, 0):
-            return xp.ascontiguousarray(batch_last(x))
-        padded = xp.full((x.shape[1], *self.padded_size, len(x)), fill, x.dtype)
+            return contiguous(batch_last(x))
+        shape = x.shape[1], *self.padded_size, len(x)
+        padded = get_array_module(x).full_like(x, fill, order="C", shape=shape)
         self.inside(padded)[...] = x
         return padded
 
@@ -89,7 +90,7 @@ class Window(NamedTuple):
         """im2col, as a view of shape (channel, *ksize, *out_size, batch)."""
         channel, row, column, image = padded.strides
         (dy, dx), (sy, sx) = self.dilate, self.stride
-        return get_array_module(padded).lib.stride_tricks.as_strided(
+        return strided(
             padded,
             (len(padded), *self.ksize, *self.out_size, padded.shape[3]),
             (channel, row * dy, column * dx, row * sy, column * sx, image),
@@ -101,9 +102,11 @@ class Window(NamedTuple):
         sizes = zip(self.ksize, self.dilate, self.stride, strict=True)
         return any((k - 1) * d >= s for k, d, s in sizes)
 
-    def sum_dtype(self, dtype: Any) -> Any:
-        """Return the dtype in which a pixel adds up what each window over it sends back."""
-        return accumulator(dtype, self.area) if self.overlaps else dtype
+    def zeros(self, gy: Array, channels: int) -> Array:
+        """Return padded images in which each pixel can add up what its windows send back."""
+        dtype = accumulator(gy.dtype, self.area) if self.overlaps else gy.dtype
+        shape = channels, *self.padded_size, len(gy)
+        return get_array_module(gy).zeros_like(gy, dtype, order="C", shape=shape)
 
     @property
     def area(self) -> int:
@@ -112,8 +115,10 @@ class Window(NamedTuple):
 
 def add_patches(patches: Array, values: Array) -> None:
     """col2im: add ``values`` through a view from :meth:`Window.patches`."""
-    # Windows overlap, so one += over the whole view would lose terms. The entries
-    # for one offset within the window never overlap.
+    # Windows overlap, so one += over the whole view would lose terms. add.at loses none, but only
+    # generated code does it quickly. The entries for one offset within the window never overlap.
+    if type(patches) is not np.ndarray and not on_gpu(patches):
+        return np.add.at(patches, ..., values)  # type: ignore[arg-type]
     for i in range(patches.shape[1]):
         for j in range(patches.shape[2]):
             target = patches[:, i, j]

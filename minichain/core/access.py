@@ -31,12 +31,12 @@ node_if_any: Callable[[Variable], VariableNode | None] = attrgetter("_node")
 stored_gradient: Callable[[Variable], Variable | None] = attrgetter("_grad_var")
 
 
-def unwrap_inputs(inputs: Iterable[Any], used: Container[int]) -> tuple[list[Array], set[int]]:
+def unwrap_inputs(inputs: Iterable[Any], used: Container[int]) -> tuple[list[Array], list[Array]]:
     """Do for a program what ``apply`` does for a node: check the ``used`` inputs, and unwrap all.
 
-    Also return the ``memory_id`` of each array that the user could write into.
+    Also return those of the arrays that the user could write into.
     """
-    arrays, exposed = [], set()
+    arrays, exposed = [], []
     for position, x in enumerate(inputs):
         if isinstance(x, Variable):
             if (x._exposed or x._on_use) and position in used:
@@ -46,7 +46,7 @@ def unwrap_inputs(inputs: Iterable[Any], used: Container[int]) -> tuple[list[Arr
             may_change = True
         arrays.append(x)
         if may_change:
-            exposed.add(memory_id(x))
+            exposed.append(x)
     return arrays, exposed
 
 
@@ -100,6 +100,11 @@ def put_at(y: Variable, node: VariableNode) -> None:
 def become(x: Variable, other: Variable) -> None:
     """Let x take over another Variable's array and its place in the graph."""
     x._array, x._node, other.node.variable = other._array, other.node, weakref.ref(x)
+
+
+def give_array(x: Variable, array: Array) -> None:
+    """Do ``x.array = array``, for a new array of the same shape and dtype that no user holds."""
+    x._array, x._exposed, x._before, x._on_use, x._views_leaf = array, False, None, None, False
 
 
 def store_gradient(x: Variable, gradient: Variable | None) -> None:

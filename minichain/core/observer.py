@@ -75,6 +75,13 @@ class Observer:
     def before_effect(self, action: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         """:func:`perform` is about to make a call that changes something."""
 
+    def before_update(self) -> bool:
+        """An optimizer is about to give Parameters new arrays. Return whether to fuse that."""
+        return False
+
+    def after_announce(self, name: str, get: Callable[[], Any]) -> None:
+        """Code has read a value that no fingerprint watches. ``get`` reads it again."""
+
     def after_fetch(self, value: Any, source: Callable[..., Array], arguments: Any) -> Any:
         """:func:`fetch` got ``value``. Return it, or a Variable to take its place."""
         return value

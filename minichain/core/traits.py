@@ -40,13 +40,13 @@ class Traits:
     _checks_values = False
     #: Whether it has no kind, but stands in for a graph of nodes that have one.
     _backward_is_pure = False
-    #: Whether its result is never a view, so that a later step may overwrite it.
+    #: Whether its results are never views, so that a later step may overwrite them.
     _makes_new_array = False
     #: Whether forward takes a second argument: an array to put its result in.
     _takes_out = False
     #: Whether it adds its two inputs, so that its result may overwrite either.
     _is_sum = False
-    #: For a generated kernel, its CUDA C++.
+    #: For generated code, its C or its CUDA C++.
     _generated_source = ""
 
     # For vmap

@@ -5,7 +5,7 @@ graph and the user never share one: whichever of them comes second gets a copy. 
 nobody looks at, and weights that an optimizer has just made, are never copied.
 """
 
-import sys
+from sys import getrefcount
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -86,20 +86,17 @@ def note_exposure(function: Any, inputs: Any, outputs: Any) -> None:
 
 def is_only_holder(x: Any) -> bool:
     """Whether nothing but x refers to its array's memory. A view refers to its base."""
-    if _references(x, "_array") != _ONE:
+    if getrefcount(x._array) != _ONE:
         return False
     if x._array.base is None:
         return True
     is_owned = type(x._array.base) is type(x._array) and x._array.base.base is None
-    return is_owned and _references(x._array, "base") == _ONE
-
-
-def _references(holder: object, name: str) -> int:
-    return sys.getrefcount(getattr(holder, name))
+    return is_owned and getrefcount(x._array.base) == _ONE
 
 
 # Measured, since Python's versions differ in what they count.
-_ONE = _references(SimpleNamespace(value=[]), "value")
+_holder = SimpleNamespace(value=[])
+_ONE = getrefcount(_holder.value)
 
 
 def _is_read_only(array: Array) -> bool:

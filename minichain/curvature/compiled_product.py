@@ -32,8 +32,8 @@ def product(
 class CompiledProduct(Jit):
     """The user did not ask for jit, so where it fails, this steps aside without a word."""
 
-    def __init__(self, build: TermBuilder) -> None:
-        super().__init__(partial(product, build))
+    def __init__(self, build: TermBuilder, fuse: bool) -> None:
+        super().__init__(partial(product, build), fuse)
         self._name = "loss_fn"
 
     def try_on(

@@ -20,7 +20,7 @@ from minichain.curvature.per_example.gradients import squared_gradients
 from minichain.curvature.per_example.roots import Root
 from minichain.curvature.per_example.rows import Rows
 from minichain.curvature.per_example.separable import Separable, adds_up
-from minichain.curvature.term import Factor, Term, linearized, loss_gradient
+from minichain.curvature.term import Factor, Replaying, Term, linearized, loss_gradient
 from minichain.functions.constants import on_arrays
 from minichain.functions.denominators import Means, listener
 from minichain.transforms.batching.vmap import vmap
@@ -32,7 +32,7 @@ def _term(
     separable: Separable,
     batch: Batch,
     params: Sequence[Variable],
-    replay: bool,
+    replay: Replaying,
 ) -> Term:
     if not batch.lengths():
         raise ValueError(
@@ -147,13 +147,14 @@ class EmpiricalFisher(SumOverBatches):
         *,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         is_mean = reduction == "mean"
         build = partial(_term, loss_fn, is_mean, Separable(loss_fn, is_mean))
         loss = BatchedLoss(
-            build, loss_fn, data, reduction, memory_budget, replay, comm, weighs_examples=True
+            build, loss_fn, data, reduction, memory_budget, replay, fuse, comm, weighs_examples=True
         )
         super().__init__(loss, params, progress)
 

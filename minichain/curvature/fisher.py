@@ -17,7 +17,7 @@ from minichain.curvature.layout import FlatLayout, Params
 from minichain.curvature.over_batches import SumOverBatches
 from minichain.curvature.per_example.gradients import squared_gradients
 from minichain.curvature.per_example.roots import Draws, Root, require_convex, root_of
-from minichain.curvature.term import Factor, Term, arrays_of, linearized
+from minichain.curvature.term import Factor, Replaying, Term, arrays_of, linearized
 
 
 def _term(
@@ -26,7 +26,7 @@ def _term(
     draws: Draws,
     batch: Batch,
     params: Sequence[Variable],
-    replay: bool,
+    replay: Replaying,
 ) -> Term:
     model = ModelPass(model_fn, loss_fn, batch, params)
     gradient, jacobian = linearized(model.outputs, params, model.slopes, replay)
@@ -97,13 +97,14 @@ class Fisher(SumOverBatches):
         seed: int | None = None,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         self._draws = Draws(samples, seed)
         build = partial(_term, model_fn, loss_fn, self._draws)
         whole = partial(loss_of_model, model_fn, loss_fn)
-        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, comm)
+        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, fuse, comm)
         super().__init__(loss, params, progress)
 
     def _build(self, layout: FlatLayout) -> None:

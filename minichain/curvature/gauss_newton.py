@@ -13,7 +13,7 @@ from minichain.curvature.layout import Params
 from minichain.curvature.over_batches import SumOverBatches
 from minichain.curvature.per_example.gradients import squared_gradients
 from minichain.curvature.per_example.roots import root_of
-from minichain.curvature.term import Factor, Term, linearized
+from minichain.curvature.term import Factor, Replaying, Term, linearized
 
 
 def _term(
@@ -21,7 +21,7 @@ def _term(
     loss_fn: Callable[..., Variable],
     batch: Batch,
     params: Sequence[Variable],
-    replay: bool,
+    replay: Replaying,
 ) -> Term:
     model = ModelPass(model_fn, loss_fn, batch, params)
     gradient, jacobian = linearized(model.outputs, params, model.slopes, replay)
@@ -70,12 +70,13 @@ class GaussNewton(SumOverBatches):
         *,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         build = partial(_term, model_fn, loss_fn)
         whole = partial(loss_of_model, model_fn, loss_fn)
-        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, comm)
+        loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, fuse, comm)
         super().__init__(loss, params, progress)
 
     def exact_diagonal(self) -> Array:

@@ -13,11 +13,11 @@ from minichain.curvature.data.batches import Batch, Data
 from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
 from minichain.curvature.layout import Params
 from minichain.curvature.over_batches import SumOverBatches
-from minichain.curvature.term import Factor, Term, loss_gradient
+from minichain.curvature.term import Factor, Replaying, Term, loss_gradient
 
 
 def hessian_term(
-    loss_fn: Callable[..., Variable], batch: Batch, params: Sequence[Variable], replay: bool
+    loss_fn: Callable[..., Variable], batch: Batch, params: Sequence[Variable], replay: Replaying
 ) -> Term:
     loss = loss_fn(*batch.args, **batch.kwargs)
     gradient = loss_gradient(loss, params)
@@ -53,6 +53,7 @@ class Hessian(SumOverBatches):
             If they need more, and there are several, each product starts again from the data.
             That work is compiled as by ``jit`` where it can be.
         replay: Record the first product, and repeat it as a list of array calls.
+        fuse: Turn that list into native code, or GPU kernels, as ``jit(f, fuse=True)`` does.
         progress: Show a bar for work that takes over a second.
         comm: An mpi4py communicator whose ranks each pass their own shard as ``data``.
             Shards may be unequal or empty, and each rank draws its own noise.
@@ -73,9 +74,10 @@ class Hessian(SumOverBatches):
         *,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         build = partial(hessian_term, loss_fn)
-        loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, comm)
+        loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, fuse, comm)
         super().__init__(loss, params, progress)

@@ -14,11 +14,11 @@ from minichain.curvature.data.loss import MEMORY_BUDGET, BatchedLoss
 from minichain.curvature.data.model_pass import as_outputs, call_model
 from minichain.curvature.layout import Params
 from minichain.curvature.over_batches import StackOverBatches
-from minichain.curvature.term import Factor, Term, linearized
+from minichain.curvature.term import Factor, Replaying, Term, linearized
 
 
 def _term(
-    model_fn: Callable[..., Any], batch: Batch, params: Sequence[Variable], replay: bool
+    model_fn: Callable[..., Any], batch: Batch, params: Sequence[Variable], replay: Replaying
 ) -> Term:
     result = model_fn(**batch.kwargs) if batch.kwargs else call_model(model_fn, batch)[0]
     outputs = as_outputs(result)
@@ -58,9 +58,10 @@ class Jacobian(StackOverBatches):
         *,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         build = partial(_term, model_fn)
-        loss = BatchedLoss(build, model_fn, data, "sum", memory_budget, replay, comm)
+        loss = BatchedLoss(build, model_fn, data, "sum", memory_budget, replay, fuse, comm)
         super().__init__(loss, params, progress)

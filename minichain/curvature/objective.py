@@ -62,11 +62,12 @@ class Objective:
         *,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         build = partial(hessian_term, loss_fn)
-        self._loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, comm)
+        self._loss = BatchedLoss(build, loss_fn, data, reduction, memory_budget, replay, fuse, comm)
         self._ranks, self._progress = self._loss.ranks, progress
         with self._ranks.together():
             self._ranks.enrol(self)

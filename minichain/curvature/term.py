@@ -9,7 +9,7 @@ pass is recorded, and later ones *replay* only the steps that do.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from minichain.backend.arrays import Array, peek
 from minichain.core.access import values_of
@@ -18,9 +18,12 @@ from minichain.core.variable import Variable, as_variable, detached
 from minichain.curvature.data.batches import Batch
 from minichain.programs.program import Listing
 from minichain.tracing.replay import Replay
+from minichain.transforms.jit.fusing import fused
 
 #: An array or a Variable for each of several places, with None for zero.
 Parts = Sequence[Any]
+#: Whether to replay a pass, and if so whether as fused code.
+Replaying: TypeAlias = bool | Literal["fused"]
 
 
 class BackwardMap:
@@ -31,11 +34,11 @@ class BackwardMap:
     """
 
     def __init__(
-        self, outputs: Sequence[Variable], inputs: Sequence[Variable], replay: bool = True
+        self, outputs: Sequence[Variable], inputs: Sequence[Variable], replay: Replaying = True
     ) -> None:
         self._roots = [y.node for y in outputs]
         self._targets = [x.node for x in inputs]
-        self._replay = Replay()
+        self._replay = Replay(fused if replay == "fused" else None)
         if not replay:
             self._replay.fallback_reason = "replay is turned off"
 
@@ -57,18 +60,18 @@ class BackwardMap:
         gradients = backpropagate(pairs, set(self._targets), record=False)
         return [gradients.get(node) for node in self._targets]
 
-    def program(self) -> Listing:
-        """Return the recorded program as text."""
-        if self._replay.program is None:
+    def program(self, as_recorded: bool = False) -> Listing:
+        """Return the program as text: fused if it is, unless it is wanted ``as_recorded``."""
+        if self._replay.recorded is None:
             reason = self.fallback_reason or "no product has been computed yet"
             raise RuntimeError(f"There is no recorded program: {reason}.")
-        return Listing(self._replay.program)
+        return Listing(self._replay.recorded if as_recorded else self._replay.program)
 
 
 class Factor:
     """One backward pass as a linear map, where some outputs may be None, and so zero."""
 
-    def __init__(self, outputs: Parts, inputs: Sequence[Variable], replay: bool) -> None:
+    def __init__(self, outputs: Parts, inputs: Sequence[Variable], replay: Replaying) -> None:
         self._used = [(i, y.xp, y.shape, y.dtype) for i, y in enumerate(outputs) if y is not None]
         present = [y for y in outputs if y is not None]
         self.roots, self.targets = [y.node for y in present], [x.node for x in inputs]
@@ -110,7 +113,7 @@ class Term(NamedTuple):
 
 
 #: Called with a batch, the params, and whether to replay.
-TermBuilder: TypeAlias = Callable[[Batch, Sequence[Variable], bool], Term]
+TermBuilder: TypeAlias = Callable[[Batch, Sequence[Variable], Replaying], Term]
 
 
 def through(factors: Sequence[Factor], parts: Parts) -> Parts:
@@ -131,7 +134,7 @@ def gradient_of(outputs: Parts, inputs: Sequence[Variable], seeds: Parts, record
 
 
 def linearized(
-    outputs: Sequence[Variable], inputs: Sequence[Variable], seeds: Parts, replay: bool
+    outputs: Sequence[Variable], inputs: Sequence[Variable], seeds: Parts, replay: Replaying
 ) -> tuple[Parts, Factor]:
     """Return the gradient that the seeds send back, and the map from v to J v.
 

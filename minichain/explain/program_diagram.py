@@ -31,7 +31,7 @@ def program_diagram(program: Program, limit: int) -> Diagram:
         diagram.edges += [Edge(source, operation) for source in sources]
         diagram.edges += [Edge(operation, box_of(s, step.order)) for s in step.writes[:WIDEST]]
         if source := step.function._generated_source:
-            operation.details.append(f"one kernel of {len(source.splitlines()) - 1} lines")
+            operation.details.append(f"{len(source.splitlines())} lines of generated code")
         if max(len(step.reads), len(step.writes)) > WIDEST:
             operation.details.append(f"{len(step.reads):,} inputs, {len(step.writes):,} outputs")
     if len(program.steps) > limit:

@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module, peek, unwrapped
+from minichain.backend.arrays import Array, get_array_module, is_at_hand, peek, unwrapped
 from minichain.core.config import config
 from minichain.core.function_node import Arrays, FunctionNode
 from minichain.core.observer import tracers
@@ -94,7 +94,7 @@ def updates_statistics(action: Any) -> Any:
 
 def possibly(condition: Array) -> bool:
     """Whether any element is true. Say yes where looking would stall a GPU, or mislead jit."""
-    if isinstance(condition, Variable) or get_array_module(condition) is not np:
+    if isinstance(condition, Variable) or not is_at_hand(condition):
         return True
     return bool(np.count_nonzero(condition))
 

@@ -65,10 +65,13 @@ def constant(value: Operand, like: Variable) -> Array:
     xp = like.xp
     if xp is np and type(value) is not np.ndarray:
         require_one_device("labels, indices or a mask, and the data", value, like)
-    return on_arrays(_copy, value, xp)
+    is_there = isinstance(value, Variable) and value.xp is xp
+    return on_arrays(_copy, value, None if is_there else xp)
 
 
 def _copy(value: Any, xp: Any) -> Array:
+    if xp is None:
+        return value.copy(order="K")  # which, unlike xp.array, can be lowered
     own = get_array_module(value)
     return (xp if own is np else own).array(value)  # only what is on the CPU has to move
 

@@ -14,6 +14,7 @@ import numpy as np
 from minichain.backend.arrays import Shape, peek
 from minichain.backend.device import Device, get_device, send_if_array
 from minichain.core.config import config, using_config
+from minichain.core.observer import perform
 from minichain.core.variable import Variable
 from minichain.initializers import NaN
 from minichain.link import copying, dtypes, saving
@@ -255,14 +256,12 @@ class Link(HasPersistents):
         """Freeze the Parameters: optimizers leave them as they are."""
         for param in self.params():
             # Until an optimizer is set up, a stand-in remembers the choice.
-            param.update_rule = param.update_rule or SimpleNamespace()
-            param.update_rule.enabled = False
+            perform(_set_enabled, param, False)
 
     def enable_update(self) -> None:
         """Undo :meth:`disable_update`."""
         for param in self.params():
-            if param.update_rule is not None:
-                param.update_rule.enabled = True
+            perform(_set_enabled, param, True)
 
     @property
     def update_enabled(self) -> bool:
@@ -392,3 +391,9 @@ class Link(HasPersistents):
     def _lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
         """Tell what is already known of a Parameter's shape, to check a checkpoint by."""
         return None
+
+
+def _set_enabled(param: Parameter, enabled: bool) -> None:
+    if param.update_rule is not None or not enabled:
+        param.update_rule = param.update_rule or SimpleNamespace()
+        param.update_rule.enabled = enabled

@@ -4,20 +4,24 @@ import numpy as np
 
 from minichain.backend.arrays import Array, get_array_module
 from minichain.optimizers.optimizer import GradientMethod, HyperparameterProxy
-from minichain.optimizers.update_rule import ElementwiseRule, UpdateRule
+from minichain.optimizers.update_rule import ElementwiseRule, Numbers, UpdateRule
 
 
 class AdaGradRule(ElementwiseRule):
     state_names = ("h",)
     _squares = True
 
-    def step(self, w: Array, g: Array) -> Array:
-        hp, h, xp = self.hyperparam, self.state["h"], get_array_module(w)
-        if xp is np and h.dtype == np.float32 and h.max(initial=0) > 1e30:
+    def numbers(self) -> Numbers:
+        return self.hyperparam.lr, self.hyperparam.eps
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], lr: float, eps: float) -> Array:
+        h, xp = state["h"], get_array_module(w)
+        if xp is np and h.dtype == np.float32 and (h > 1e30).any():
             # Unlike a mean, a sum can overflow although each square fits.
-            h = self.state["h"] = h.astype(np.float64)
+            h = state["h"] = h.astype(np.float64)
         h += g * g
-        return w - hp.lr * (g / (xp.sqrt(h) + hp.eps))
+        return w - lr * (g / (xp.sqrt(h) + eps))
 
 
 class AdaGrad(GradientMethod):

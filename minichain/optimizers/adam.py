@@ -5,7 +5,7 @@ from typing import Any
 
 from minichain.backend.arrays import Array, get_array_module
 from minichain.optimizers.optimizer import GradientMethod, HyperparameterProxy
-from minichain.optimizers.update_rule import ElementwiseRule, UpdateRule
+from minichain.optimizers.update_rule import ElementwiseRule, Numbers, UpdateRule
 from minichain.parameter import Parameter
 
 
@@ -20,20 +20,32 @@ class AdamRule(ElementwiseRule):
         self.state_names = ("m", "v", "vhat") if self.hyperparam.amsgrad else ("m", "v")
         super().init_state(param)
 
-    def step(self, w: Array, g: Array) -> Array:
-        hp, xp = self.hyperparam.nearest(), get_array_module(w)
-        m, v = self.state["m"], self.state["v"]
-        m += (1 - hp.beta1) * (g - m)
-        v += (1 - hp.beta2) * (g * g - v)
-        if hp.amsgrad:
-            v = xp.maximum(self.state["vhat"], v, out=self.state["vhat"])
-        rate = _corrected_alpha(hp, self.t) / (xp.sqrt(v) + hp.eps)
+    def numbers(self) -> Numbers:
+        hp, low, high = self.hyperparam.nearest(), None, None
         if hp.adabound:
             final, progress = hp.final_lr * hp.alpha / self.initial_alpha, hp.gamma * self.t
-            rate = rate.clip(final * (1 - 1 / (progress + 1)), final * (1 + 1 / progress))
-        if hp.weight_decay_rate:
-            w = (1 - hp.eta * hp.weight_decay_rate) * w
-        return w - (rate * m if hp.eta == 1 else hp.eta * (rate * m))
+            low, high = final * (1 - 1 / (progress + 1)), final * (1 + 1 / progress)
+        left = 1 - hp.eta * hp.weight_decay_rate if hp.weight_decay_rate else None
+        alpha, eta = _corrected_alpha(hp, self.t), None if hp.eta == 1 else hp.eta
+        return 1 - hp.beta1, 1 - hp.beta2, bool(hp.amsgrad), alpha, hp.eps, low, high, left, eta
+
+    def likeness(self) -> Any:
+        return type(self), self.hyperparam.nearest(), self.t, self.initial_alpha
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], *numbers: Any) -> Array:
+        new_in_m, new_in_v, amsgrad, alpha, eps, low, high, left, eta = numbers
+        m, v, xp = state["m"], state["v"], get_array_module(w)
+        m += new_in_m * (g - m)
+        v += new_in_v * (g * g - v)
+        if amsgrad:
+            v = xp.maximum(state["vhat"], v, out=state["vhat"])
+        rate = alpha / (xp.sqrt(v) + eps)
+        if low is not None:
+            rate = rate.clip(low, high)
+        if left is not None:
+            w = left * w
+        return w - (rate * m if eta is None else eta * (rate * m))
 
 
 def _corrected_alpha(hp: Any, t: int) -> float:

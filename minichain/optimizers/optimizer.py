@@ -1,6 +1,7 @@
 """The loop that all optimizers share: gradients, hooks, then a rule for each Parameter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Self
@@ -9,13 +10,15 @@ from minichain.backend.arrays import peek
 from minichain.backend.device import beside, using_device
 from minichain.checks.frames import is_ours
 from minichain.core.access import stored_gradient
-from minichain.core.observer import refuse_recording
+from minichain.core.config import config
+from minichain.core.observer import perform
 from minichain.core.variable import Variable
 from minichain.link import Link
 from minichain.link.saving import keyed_params
+from minichain.optimizers.fused_update import can_fuse, update_together
 from minichain.optimizers.update_rule import Hooks, Hyperparameter, UpdateRule
 from minichain.parameter import Parameter
-from minichain.tracing.fingerprint.declarations import ReadByName
+from minichain.tracing.fingerprint.declarations import Announced, ReadByName
 
 __all__ = ["GradientMethod", "HyperparameterProxy", "Optimizer"]
 
@@ -46,8 +49,8 @@ class Optimizer(Hooks, ReadByName):
     """
 
     target: Any = None
-    t = 0
-    epoch = 0
+    t: Any = Announced(0)
+    epoch: Any = Announced(0)
     #: Whether an updater calls :meth:`new_epoch`, so that the user must not.
     use_auto_new_epoch = False
 
@@ -107,9 +110,11 @@ class GradientMethod(Optimizer):
         hyperparams: The settings that the rules read.
     """
 
+    hyperparam: Any = Announced()
+
     def __init__(self, **hyperparams: Any) -> None:
         super().__init__()
-        self.hyperparam: Any = Hyperparameter(**hyperparams)
+        self.hyperparam = Hyperparameter(**hyperparams)
         # A user's own optimizer may add settings later. For ours, a new name is a misspelling.
         self.hyperparam._is_complete = is_ours(self)
 
@@ -137,23 +142,20 @@ class GradientMethod(Optimizer):
             rule.enabled = param.update_rule.enabled
         param.update_rule = self._rules[path] = rule
 
-    def _claim_params(self) -> list[Parameter]:
-        """List the Parameters, each with this optimizer's rule or one that the user gave it."""
-        self._require_setup()
-        params = []
-        for path, param in _trainable(self.target):
-            params.append(param)
+    def _claim(self, named: Iterable[tuple[str, Parameter]]) -> None:
+        """See that each Parameter has this optimizer's rule, or one that the user gave it."""
+        owners = None, self.hyperparam
+        for path, param in named:
             rule = param.update_rule
             if not isinstance(rule, UpdateRule):  # added since setup
                 self._give_rule(path, param)
-            elif rule._owner not in (None, self.hyperparam):
+            elif rule._owner not in owners:
                 # Another optimizer was set up on it too. Each keeps its own state.
                 if path in self._rules:
                     param.update_rule = self._rules[path]
                 else:
                     self._give_rule(path, param)
                 param.update_rule.enabled = rule.enabled  # frozen for one is frozen for all
-        return params
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -164,7 +166,6 @@ class GradientMethod(Optimizer):
         ``lossfun(*args, **kwds)``. A Parameter with no gradient counts as having zeros.
         """
         self._require_setup()
-        refuse_recording("updates an optimizer")
         if isinstance(lossfun, Variable):
             raise TypeError("update takes a function; after loss.backward(), call update() alone")
         if lossfun is None and (args or kwds):
@@ -174,20 +175,34 @@ class GradientMethod(Optimizer):
             self.target.cleargrads()
             loss.backward()
             del loss  # or its graph would keep the old weights alive beside the new
-        params = self._claim_params()
+        named = _trainable(self.target)
+        # jit repeats the step after each run of its program, with the settings of that moment.
+        fuse = any([observer.before_update() for observer in config.observers])  # noqa: C419
+        step = partial(GradientMethod._step, paths=[path for path, _ in named], fuse=fuse)
+        perform(step, self, *(param for _, param in named))
+
+    def _step(self, *params: Parameter, paths: list[str], fuse: bool) -> None:
+        self._claim(zip(paths, params, strict=True))
         for param in params:
             if stored_gradient(param) is None:
                 param.zerograd()
-        self.call_hooks("pre")
-        self.t += 1
-        for param in params:
-            param.update_rule.update(param)
-        self.call_hooks("post")
+        hooks = self._hooks_at("pre")
+        if hooks and not (fuse and can_fuse(params, hooks)):
+            self.call_hooks("pre")
+            hooks = []
+        vars(self)["t"] = self.t + 1
+        if hooks or (fuse and can_fuse(params, hooks)):
+            update_together(params, hooks)
+        else:
+            for param in params:
+                param.update_rule.update(param)
+        if self._hooks:
+            self.call_hooks("post")
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the counters and each rule's state, but no settings or weights."""
         super().serialize(serializer)
-        self._claim_params()
+        self._claim(_trainable(self.target))
         for key, param in keyed_params(self.target):
             param.update_rule.serialize(serializer[key], param)
 

@@ -2,19 +2,24 @@
 
 from minichain.backend.arrays import Array, get_array_module
 from minichain.optimizers.optimizer import GradientMethod, HyperparameterProxy
-from minichain.optimizers.update_rule import ElementwiseRule, UpdateRule
+from minichain.optimizers.update_rule import ElementwiseRule, Numbers, UpdateRule
 
 
 class RMSpropRule(ElementwiseRule):
     state_names = ("ms",)
     _squares = True
 
-    def step(self, w: Array, g: Array) -> Array:
-        hp, ms, xp = self.hyperparam, self.state["ms"], get_array_module(w)
-        ms *= hp.alpha
-        ms += (1 - hp.alpha) * g * g
-        size = xp.sqrt(ms + hp.eps) if hp.eps_inside_sqrt else xp.sqrt(ms) + hp.eps
-        return w - hp.lr * g / size
+    def numbers(self) -> Numbers:
+        hp = self.hyperparam
+        return hp.lr, hp.alpha, 1 - hp.alpha, hp.eps, bool(hp.eps_inside_sqrt)
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], *numbers: float) -> Array:
+        (lr, old, new, eps, eps_inside), ms, xp = numbers, state["ms"], get_array_module(w)
+        ms *= old
+        ms += new * g * g
+        size = xp.sqrt(ms + eps) if eps_inside else xp.sqrt(ms) + eps
+        return w - lr * g / size
 
 
 class RMSprop(GradientMethod):

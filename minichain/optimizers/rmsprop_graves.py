@@ -2,24 +2,29 @@
 
 from minichain.backend.arrays import Array, get_array_module
 from minichain.optimizers.optimizer import GradientMethod, HyperparameterProxy
-from minichain.optimizers.update_rule import ElementwiseRule, UpdateRule
+from minichain.optimizers.update_rule import ElementwiseRule, Numbers, UpdateRule
 
 
 class RMSpropGravesRule(ElementwiseRule):
     state_names = ("n", "g", "delta")
     _squares = True
 
-    def step(self, w: Array, g: Array) -> Array:
-        hp, xp = self.hyperparam, get_array_module(w)
-        mean_square, mean, delta = (self.state[name] for name in self.state_names)
-        mean_square *= hp.alpha
-        mean_square += (1 - hp.alpha) * g * g
-        mean *= hp.alpha
-        mean += (1 - hp.alpha) * g
+    def numbers(self) -> Numbers:
+        hp = self.hyperparam
+        return hp.lr, hp.alpha, 1 - hp.alpha, hp.momentum, hp.eps
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], *numbers: float) -> Array:
+        (lr, old, new, momentum, eps), xp = numbers, get_array_module(w)
+        mean_square, mean, delta = state["n"], state["g"], state["delta"]
+        mean_square *= old
+        mean_square += new * g * g
+        mean *= old
+        mean += new * g
         # For a steady gradient, rounding can make this difference negative.
         variance = xp.maximum(mean_square - mean * mean, 0)
-        delta *= hp.momentum
-        delta -= hp.lr * (g / xp.sqrt(variance + hp.eps))
+        delta *= momentum
+        delta -= lr * (g / xp.sqrt(variance + eps))
         return w + delta
 
 

@@ -2,12 +2,16 @@
 
 from minichain.backend.arrays import Array
 from minichain.optimizers.optimizer import GradientMethod, HyperparameterProxy
-from minichain.optimizers.update_rule import ElementwiseRule, UpdateRule
+from minichain.optimizers.update_rule import ElementwiseRule, Numbers, UpdateRule
 
 
 class SGDRule(ElementwiseRule):
-    def step(self, w: Array, g: Array) -> Array:
-        return w - self.hyperparam.lr * g
+    def numbers(self) -> Numbers:
+        return [self.hyperparam.lr]
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], lr: float) -> Array:
+        return w - lr * g
 
 
 class SGD(GradientMethod):
@@ -32,10 +36,14 @@ class SGD(GradientMethod):
 class MomentumSGDRule(ElementwiseRule):
     state_names = ("v",)
 
-    def step(self, w: Array, g: Array) -> Array:
-        v = self.state["v"]
-        v *= self.hyperparam.momentum
-        v -= self.hyperparam.lr * g
+    def numbers(self) -> Numbers:
+        return self.hyperparam.lr, self.hyperparam.momentum
+
+    @staticmethod
+    def step(w: Array, g: Array, state: dict[str, Array], lr: float, momentum: float) -> Array:
+        v = state["v"]
+        v *= momentum
+        v -= lr * g
         return w + v
 
 

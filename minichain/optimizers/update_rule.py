@@ -1,16 +1,21 @@
 """UpdateRule: what an optimizer knows about one Parameter."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe, peek
+from minichain.backend.arrays import Array, describe, is_at_hand, on_gpu, peek
 from minichain.backend.device import beside, send_if_array, to_cpu
 from minichain.core.access import stored_gradient, values_of
+from minichain.core.observer import refuse_recording
 from minichain.parameter import Parameter
 from minichain.serializers.protocol import Deserializer
 
 __all__ = ["Hyperparameter", "UpdateRule"]
+
+#: What changes from step to step. None, True and False choose a formula, and the rest are floats.
+Numbers: TypeAlias = Sequence[Any]
 
 
 class Hyperparameter:
@@ -26,6 +31,7 @@ class Hyperparameter:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        refuse_recording("changes an optimizer's settings")
         if not hasattr(self, name) and self._refuses_new_names():
             raise AttributeError(f"there is no setting {name!r}, only {', '.join(self.get_dict())}")
         # An np.float64 would widen the arithmetic, and round unlike the float that a snapshot has.
@@ -62,6 +68,7 @@ class Hooks:
 
     def add_hook(self, hook: Any, name: str | None = None, timing: str = "auto") -> None:
         """Add a hook, under ``name`` or else its own. Hooks run in the order added."""
+        refuse_recording("changes an optimizer's hooks")
         if not callable(hook):
             raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
         timing = getattr(hook, "timing", "pre") if timing == "auto" else timing
@@ -74,6 +81,7 @@ class Hooks:
 
     def remove_hook(self, name: str) -> None:
         """Remove the hook with this name."""
+        refuse_recording("changes an optimizer's hooks")
         if name not in self._hooks:
             raise KeyError(f"there is no hook named {name!r}, only {list(self._hooks)}")
         del self._hooks[name]
@@ -189,30 +197,51 @@ class ElementwiseRule(UpdateRule):
                     f"the optimizer's state {name!r} is {describe(state)}, but Parameter "
                     f"{param.name} is {describe(param)}. Call setup again to start afresh."
                 )
-        dtype = _working_dtype(param)
-        if self._squares:
-            is_wide = any(state.dtype == np.float64 for state in self.state.values())
-            if is_wide or not _squares_fit(param, self.hyperparam.eps):
-                dtype = np.float64
-                self.state = {k: state.astype(dtype, copy=False) for k, state in self.state.items()}
-        moved = self.step(
-            values_of(param).astype(dtype, copy=False), param.grad.astype(dtype, copy=False)
-        )
-        param.array = moved.astype(param.dtype, copy=False)
+        g = values_of(stored_gradient(param))  # type: ignore[arg-type]
+        param.array = self.moved(values_of(param), g, self.state, self.is_fine(), self.numbers())
 
-    def step(self, w: Array, g: Array) -> Array:
-        """Advance the state with the gradient ``g``, and return the next ``w``."""
+    def is_fine(self) -> bool:
+        """Whether a square that underflows matters, which it does only if eps is as small."""
+        return self._squares and self.hyperparam.eps < 1e-12
+
+    def numbers(self) -> Numbers:
+        """Work out from the settings and ``t`` all that :meth:`step` needs of them."""
         raise NotImplementedError
 
+    def likeness(self) -> Any:
+        """Return a value that two rules share only if they have the same formula and numbers."""
+        return type(self), self.hyperparam.nearest(), self.t
 
-def _squares_fit(param: Parameter, eps: float) -> bool:
+    #: ``step(w, g, state, *numbers)`` advances the state with the gradient, and returns the next w.
+    step: Callable[..., Array]
+
+    @classmethod
+    def moved(
+        cls, w: Array, g: Array, state: dict[str, Array], is_fine: bool, numbers: Numbers
+    ) -> Array:
+        """Take a step in a dtype that is wide enough. This is all of it that computes on arrays."""
+        dtype = _working_dtype(w)
+        if cls._squares:
+            is_wide = any(x.dtype == np.float64 for x in state.values())
+            if is_wide or not _squares_fit(g, is_fine):
+                dtype = np.float64
+                state.update({name: x.astype(dtype, copy=False) for name, x in state.items()})
+        numbers = [x.astype(dtype) if hasattr(x, "astype") else x for x in numbers]
+        wide = w.astype(dtype, copy=False), g.astype(dtype, copy=False)
+        return cls.step(*wide, state, *numbers).astype(w.dtype, copy=False)
+
+
+def _squares_fit(g: Array, is_fine: bool) -> bool:
     """Whether float32 will do. To look on a GPU would stall it, and float64 has nothing wider."""
-    if param.xp is not np or param.dtype != np.float32:
+    if on_gpu(g) or g.dtype != np.float32:
         return True
+    if not is_at_hand(g):
+        is_lost = np.isinf(g * g) & np.isfinite(g)
+        is_tiny = (g * g < np.finfo(g.dtype).tiny) & (g != 0)
+        return not (is_lost | is_tiny if is_fine else is_lost).any()
     try:
-        # A square that underflows matters only if eps is as small.
-        with np.errstate(over="raise", under="raise" if eps < 1e-12 else "ignore"):
-            np.square(param.grad)
+        with np.errstate(over="raise", under="raise" if is_fine else "ignore"):
+            np.square(g)
     except FloatingPointError:
         return False
     return True
@@ -225,6 +254,6 @@ def _narrowed(array: Array) -> Array:
     return narrow if np.array_equal(narrow, array, equal_nan=True) else array
 
 
-def _working_dtype(param: Parameter) -> Any:
+def _working_dtype(w: Array) -> Any:
     # In float16, squared gradients and eps round to zero, and the step to infinity.
-    return np.promote_types(param.dtype, np.float32)
+    return np.promote_types(w.dtype, np.float32)

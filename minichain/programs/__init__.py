@@ -8,5 +8,4 @@ Look the others up when you meet them:
 
 - ``buffers``: which steps may overwrite memory that is already there.
 - ``nan_check``: the step that ends each recorded backward pass.
-- ``fusion`` and ``placeholders``: on a GPU, runs of elementwise steps become one kernel.
 """

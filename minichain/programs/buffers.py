@@ -6,6 +6,7 @@ new memory from the system for each term and each sum can take as long as comput
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -29,6 +30,7 @@ class Buffers:
             step.writes[0]: step
             for step in program.steps
             if step.function._makes_new_array
+            and step.writes
             and math.prod(types[step.writes[0]].shape) >= _LARGE
             and not types[step.writes[0]].on_gpu
         }
@@ -57,6 +59,18 @@ class Buffers:
             return []
         total = self._types[step.writes[0]]
         return [slot for slot in step.reads if slot in self._spare and self._types[slot] == total]
+
+
+def has_own_memory(program: Program, slots: Sequence[int | None]) -> bool:
+    """Whether each of these results is sure to be a new array, of which no other is a view."""
+    new, viewed = set[int](), set[int]()
+    for step in program.steps:
+        if step.function._makes_new_array:
+            new.update(step.writes)
+        elif step.writes:
+            viewed.update(step.reads)
+    counts = Counter(program.results)
+    return all(slot in new and slot not in viewed and counts[slot] == 1 for slot in slots)
 
 
 def add_onto(a: Array, b: Array) -> Array:

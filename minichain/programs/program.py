@@ -27,6 +27,8 @@ class SlotType(NamedTuple):
     shape: Shape
     dtype: Any
     on_gpu: bool
+    #: How it lay in a CPU's memory when it was recorded: see ``memory_order``. () is C order.
+    order: Shape = ()
 
 
 class Step(NamedTuple):
@@ -39,6 +41,8 @@ class Step(NamedTuple):
     errors: tuple[tuple[str, Any], ...] = ()
     #: The pass that it belongs to: 0 for forward, 1 for the first backward, and so on.
     order: int = 0
+    #: For the listing, such as why it is not native code.
+    remark: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,11 +85,13 @@ class Program:
 
         lines = [f"given {names[i]}: {describe(self.types[i])}" for i in self.arguments]
         lines += [f"constant {names[i]}: {describe(self.types[i])}" for i in self.constants]
-        for (function, reads, writes, *_), frees in zip(self.steps, self.last_uses(), strict=True):
+        for step, frees in zip(self.steps, self.last_uses(), strict=True):
+            function, reads, writes, *_, remark = step
             call = f"{listed(writes)} = " * bool(writes) + f"{function.label}({listed(reads)})"
             made = describe(*(self.types[i] for i in writes)) or "a check"
-            lines.append(f"{call:<44} # {made}" + f"; free {listed(frees)}" * bool(frees))
-            lines += [f"    | {line}" for line in function._generated_source.splitlines()]
+            notes = made, f"free {listed(frees)}" * bool(frees), remark
+            lines.append(f"{call:<44} # {'; '.join(filter(None, notes))}")
+            lines += [f"    | {line}".rstrip() for line in function._generated_source.splitlines()]
         return "\n".join([*lines, f"return {listed(self.results)}"])
 
 

@@ -12,6 +12,7 @@ Look the others up when you meet them:
 - ``function_recorder`` and ``refusals``: noise, side effects, and why there may be no program.
 - ``results``: how the function's result is put together from the program's arrays.
 - ``fingerprint/`` and ``guards``: what else the function reads, and whether that has changed.
+- ``shortcut``: the same checks as generated code, for a call that comes again and again.
 - ``transcript``: whether two runs did the same.
 - ``skeleton``: the graph that a run built, without its arrays.
 - ``recompute``: what ``F.forget`` becomes in a program.

@@ -12,6 +12,7 @@ from minichain.core.function_node import FunctionNode, Gradients, Variables
 from minichain.core.variable import Variable, VariableNode
 from minichain.programs.nan_check import NoNans
 from minichain.programs.program import Step
+from minichain.tracing.fingerprint.search import Place
 from minichain.tracing.recorder import Recorder
 from minichain.tracing.stand_ins import TracedArray
 
@@ -23,9 +24,9 @@ OLDER_GRAPH = "takes a gradient through a graph that was built before the call"
 class FunctionRecorder(Recorder):
     """Records a function whose inputs are the arguments and the Variables that it closes over."""
 
-    def __init__(self, inputs: Sequence[Variable], is_careful: bool) -> None:
+    def __init__(self, inputs: Sequence[Variable], is_careful: bool, fuse: bool) -> None:
         super().__init__(inputs)
-        self.is_careful = is_careful
+        self.is_careful, self._fuse, self._inputs = is_careful, fuse, inputs
         #: Calls that give an input before the program runs, such as a random key, with its slot.
         self.sources: list[tuple[Action, int]] = []
         #: Calls to make after it has run.
@@ -40,6 +41,9 @@ class FunctionRecorder(Recorder):
         self.site: tuple[str, int] | None = None
         #: The calls of ``F.forget`` that are under way: see recompute.py.
         self.open_blocks: list[Any] = []
+        #: What the function has read of an optimizer.
+        self.announced: list[Place] = []
+        self._outdated: set[int] = set()
         self._made_inside: WeakSet[VariableNode] = WeakSet()
         self._changed: set[int] = set()
         self._overwritten: set[int] = set()
@@ -48,7 +52,8 @@ class FunctionRecorder(Recorder):
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
         self._require_finished()
-        self._overwritten = set()  # nothing more can use those, so they can be looked up again
+        # Nothing more can use those, so they can be looked up again.
+        self._overwritten, self._outdated, self._inputs = set(), set(), ()
 
     # Noise and side effects
 
@@ -68,12 +73,22 @@ class FunctionRecorder(Recorder):
             if isinstance(target, TracedArray) and (slot := super().tag_of(target)) is not None:
                 self._overwritten.add(slot)
 
+    def before_update(self) -> bool:
+        # The update comes after the program, which so never sees what it or a hook has changed.
+        self._outdated = {id(x) for x in self._inputs if not x.stands_for_array}
+        return self._fuse
+
+    def after_announce(self, name: str, get: Callable[[], Any]) -> None:
+        self.announced.append(Place(name, get, None, get()))
+
     # Every Variable must be an input, or have been made during the run
 
     def tag_of(self, x: Variable) -> int | None:
         slot = super().tag_of(x)
         if slot in self._overwritten:
             self.refuse("uses an array after a side effect has changed it")
+        if id(x) in self._outdated:
+            self.refuse(f"uses {x.name or 'a Variable'} after an optimizer's update")
         if slot is None and peek(x) is not None and not self._was_made_inside(x):
             self.refuse(
                 f"uses {x.name or 'a Variable'}, {describe(x)}, which is not among its "

@@ -1,6 +1,7 @@
 """Checking, before each call, that what a program takes for granted still holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import call
 from typing import Any
 
@@ -8,8 +9,9 @@ from minichain.backend.tree import flatten
 from minichain.core.backprop import reachable
 from minichain.core.variable import Variable
 from minichain.parameter import Parameter
-from minichain.tracing.fingerprint.search import outline
+from minichain.tracing.fingerprint.search import Place, outline
 from minichain.tracing.refusals import WatchedCall
+from minichain.tracing.shortcut import Shortcut
 from minichain.tracing.signature import Signature
 
 
@@ -57,7 +59,7 @@ class Guards:
         """Return the program's inputs for a call, or None if the program no longer holds."""
         name = self._fingerprint.difference()
         for place in self._unread if name is None else ():
-            name = name or (place.name if outline(place.get()) != place.value else None)
+            name = name or (place.name if _outline_of(place) != place.value else None)
         if name is not None:
             self.changed = f"`{name}`"
             return None
@@ -68,14 +70,28 @@ class Guards:
             return None
         return signature.inputs
 
+    def shortcut(self, tree: Any) -> Callable[[Any], list[Any] | None]:
+        """Return a quicker :meth:`inputs` for calls like this one, which has just passed."""
+        shortcut = Shortcut()
+        shortcut.like_arguments(tree)
+        shortcut.keeps(self._fingerprint)
+        for place in self._unread:
+            shortcut.gives(partial(_outline_of, place), place.value)
+        for get in self._getters:
+            shortcut.like_state(get)
+        return shortcut.function()
+
     def reaches_older_graph(self, inputs: Sequence[Any]) -> bool:
         """Whether a gradient taken inside the function would flow on, behind its inputs."""
         if self._targets is not None and not self._targets:
             return False
-        used = (inputs[i] for i in self.used)
-        computed = [x.node for x in used if isinstance(x, Variable) and x.creator]
+        computed = [x.node for i in self.used if getattr(x := inputs[i], "creator", None)]
         if not computed or self._targets is None:
             return bool(computed)
         targets = {inputs[i].node for i in self._targets}
         oldest = min(node.creator.serial if node.creator else -1 for node in targets)
         return any(not targets.isdisjoint(f.inputs) for f in reachable(computed, oldest)[0])
+
+
+def _outline_of(place: Place) -> Any:
+    return outline(place.get())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.arrays import Array, on_gpu, peek
-from minichain.backend.memory import same_bytes
+from minichain.backend.memory import memory_order, same_bytes
 from minichain.backend.select import has_nan
 from minichain.core.access import is_exposed
 from minichain.core.config import config
@@ -89,7 +89,9 @@ class Recorder(Tracer[int]):
         return self._constant_slots[key]
 
     def _new_slot(self, array: Array) -> int:
-        self.types.append(SlotType(array.shape, array.dtype, on_gpu(array)))
+        is_plain = on_gpu(array) or array.flags.c_contiguous
+        order = () if is_plain else memory_order(array.strides)
+        self.types.append(SlotType(array.shape, array.dtype, on_gpu(array), order))
         return len(self.types) - 1
 
     def after_wrap(self, x: Variable, source: Any) -> None:

@@ -48,13 +48,15 @@ class Recording(NamedTuple):
 
 
 @interruptible
-def record(f: Callable[..., Any], tree: Any, is_careful: bool) -> tuple[Any, Recording | Refusal]:
+def record(
+    f: Callable[..., Any], tree: Any, is_careful: bool, fuse: bool
+) -> tuple[Any, Recording | Refusal]:
     """Call f with ``tree``, its arguments and its keyword arguments. Also return its result."""
     # The program's inputs are the arguments, and then the Variables that f can reach otherwise.
     given, arguments = Arguments(tree), Signature()
     leaves = flatten(given.tree, LONGEST)[0]
     arguments.add(leaves, arrays_too=False)
-    fingerprint = Fingerprint(f, leaves, _LONGEST_CHECK)
+    fingerprint = Fingerprint(f, leaves, _LONGEST_CHECK, listens=True)
     if fingerprint.obstacle:
         reason, name = fingerprint.obstacle
         return given.call(f), Refusal(reason, fingerprint.site(name))
@@ -62,9 +64,11 @@ def record(f: Callable[..., Any], tree: Any, is_careful: bool) -> tuple[Any, Rec
     everything.add(flatten(changes.before)[0], arrays_too=False)
     usable = [x for x in everything.inputs if not is_replaced(x)]
 
-    with random.Watch() as noise, FunctionRecorder(everything.inputs, is_careful) as recorder:
+    recorder = FunctionRecorder(everything.inputs, is_careful, fuse)
+    with random.Watch() as noise, recorder:
         result = given.call(f)
 
+    fingerprint.facts += recorder.announced
     for _, (target, *_) in recorder.effects:
         if id(target) not in recorder.copies:
             fingerprint.release(target)

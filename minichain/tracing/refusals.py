@@ -20,7 +20,7 @@ _FREE, _SAVED = 50, 5
 class Refusal(NamedTuple):
     """Why a call gave no program."""
 
-    #: What the function does, as in "updates an optimizer".
+    #: What the function does, as in "draws from np.random itself".
     reason: str
     #: The user's file and line, if they are known.
     site: tuple[str, int] | None
@@ -43,7 +43,7 @@ class WatchedCall(NamedTuple):
     def effects(self) -> list[Action]:
         """List the calls that repeat its side effects."""
         stores = [(store.put, (store.new,)) for store in self.changes.stores]
-        return [*self.recorder.effects, *stores]
+        return [*stores, *self.recorder.effects]  # an optimizer's hook may read what was stored
 
     def left_behind(self) -> list[Any]:
         """List all that it returned, and then all that it stored."""

@@ -1,6 +1,7 @@
 """Record a computation once, and from then on run the program that it left."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from minichain.backend.arrays import Array
@@ -27,21 +28,27 @@ class Replay:
     """
 
     def __init__(self, optimized: Callable[[Program], Program] | None = None) -> None:
-        self.program: Program | None = None
+        self.recorded: Program | None = None
         #: Why every call runs eagerly, or None. Known after the first call.
         self.fallback_reason: str | None = None
         self._optimized = optimized
         self._run: Runner | None = None
         self._fill: Filler | None = None
 
+    @cached_property
+    def program(self) -> Program:
+        """What runs. Ask only once something is recorded."""
+        assert self.recorded is not None
+        return self._optimized(self.recorded) if self._optimized else self.recorded
+
     def __call__(self, compute: Computation, arrays: Sequence[Array]) -> list[Array]:
         """Return an array or None for each result. These may be shared or read-only."""
         # Whoever watches the engine should see it work, so that means eager mode.
-        if self.program is not None and not watching():
+        if self.recorded is not None and not watching():
             self._run = self._run or runner(self.program)
             return self._run(arrays)
         arguments = [*map(private, arrays)]
-        is_first = self.program is None and self.fallback_reason is None
+        is_first = self.recorded is None and self.fallback_reason is None
         results = self._record(compute, arguments) if is_first else compute(arguments)
         return [None if y is None else values_of(y) for y in results]
 
@@ -52,13 +59,13 @@ class Replay:
         if recorder.objection is not None:
             self.fallback_reason = f"a backward {recorder.objection}"
         else:
-            program = recorder.program([None if y is None else recorder.slot(y) for y in results])
-            self.program = self._optimized(program) if self._optimized else program
+            slots = [None if y is None else recorder.slot(y) for y in results]
+            self.recorded = recorder.program(slots)
         return results
 
     def fill(self, compute: Computation, arrays: Sequence[Array], out: Sequence[Array]) -> None:
         """Do what a call does, but write the results into the arrays of ``out``."""
-        if self.program is not None and not watching():
+        if self.recorded is not None and not watching():
             self._fill = self._fill or filler(self.program)
             return self._fill(arrays, out)
         results = self(compute, arrays)

@@ -1,10 +1,10 @@
 """Putting a function's result together again, from the arrays that its program gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minichain.backend.arrays import Array, is_numeric_array, peek
-from minichain.backend.tree import Structure, flatten, unflatten
+from minichain.backend.tree import assembler, flatten
 from minichain.core.access import new_result
 from minichain.core.variable import Variable
 from minichain.tracing.stand_ins import TracedArray
@@ -18,23 +18,24 @@ class Output(NamedTuple):
     requires_grad: bool = False
     name: str | None = None
 
-    def wrap(self, array: Array) -> Any:
-        return array if self.cls is None else new_result(array, *self)  # type: ignore[arg-type]
-
 
 class Results(NamedTuple):
     """Each leaf of a result is an input, an output of the program, or always the same value."""
 
-    structure: Structure
     outputs: list[Output]
     fixed: list[Any]
-    #: For each leaf, its position among the inputs, then the outputs, then the fixed values.
-    picks: list[int]
+    #: Builds the nest from a list of the inputs, then the outputs, then the fixed values.
+    assemble: Callable[[list[Any]], Any]
+
+    def wrapped(self, arrays: list[Array]) -> list[Any]:
+        for i, (cls, requires_grad, name) in enumerate(self.outputs):
+            if cls is not None:
+                arrays[i] = new_result(arrays[i], cls, requires_grad, name)
+        return arrays
 
     def rebuilt(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         """Return the function's result, and the arguments of each of its side effects."""
-        values = [*inputs, *outputs, *self.fixed]
-        return unflatten(self.structure, [values[i] for i in self.picks])
+        return self.assemble([*inputs, *outputs, *self.fixed])
 
 
 def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Results, list[Any]]:
@@ -57,7 +58,7 @@ def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Resul
         for i, x in enumerate(leaves)
     ]
     outputs = [_output(*item) for item in new.values()]
-    return Results(structure, outputs, fixed, picks), [x for x, _ in new.values()]
+    return Results(outputs, fixed, assembler(structure, picks)), [x for x, _ in new.values()]
 
 
 def _output(x: Any, is_returned: bool) -> Output:

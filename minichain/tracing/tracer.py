@@ -95,6 +95,10 @@ class Tracer(Observer, Generic[Tag]):
         else:
             self.refuse(ASSIGNS)
 
+    def before_update(self) -> bool:
+        self.refuse("updates an optimizer")
+        return False
+
     # For transforms/live_mask.py, which repeats a pass that ends in NaN with masks tracked
 
     #: Whether each pass is to carry a live mask from the start.

@@ -113,7 +113,7 @@ GENERATORS = {"uniform": lambda key, like: units(key, like)[0], "normal": normal
 def line_by_line(kernel, inputs):
     values = {f"in{i}": x for i, x in enumerate(inputs)}
     for name, dtype, formula, operands in kernel.lines:
-        function = (FORMULAS | LINES).get(formula.name) or getattr(np, formula.name)
+        function = LINES.get(formula.name) or getattr(np, formula.name)
         result = function(*(values[x] if isinstance(x, str) else x for x in operands))
         values[name] = np.asarray(result).astype(dtype)
     results = [values[name] for name in kernel.outputs]

@@ -52,8 +52,9 @@ CREATORS = _table("""
     full(shape fill_value dtype order) eye(N M k dtype)
 """)
 FUNCTIONS = _table("""
-    empty_like(prototype dtype order) zeros_like(a dtype order) ones_like(a dtype order)
-    full_like(a fill_value dtype order) ascontiguousarray(a dtype) broadcast_to(array shape)
+    empty_like(prototype dtype order subok shape) zeros_like(a dtype order subok shape)
+    ones_like(a dtype order) full_like(a fill_value dtype order subok shape)
+    ascontiguousarray(a dtype) broadcast_to(array shape)
     concatenate(tup axis) stack(tup axis) split(ary indices_or_sections axis) expand_dims(a axis)
     moveaxis(a source destination) flip(a axis) tile(A reps) repeat(a repeats axis)
     diagonal(a offset axis1 axis2) where(condition x y) clip(a a_min a_max)

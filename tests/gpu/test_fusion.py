@@ -8,11 +8,13 @@ import pytest
 
 import minichain
 import minichain.functions as F
-from minichain import FunctionNode, Variable, explain, grad, jit, using_config
-from minichain.backend import cudnn, kernels, ufuncs
-from minichain.programs import fusion
+from minichain import Variable, explain, grad, jit, using_config
+from minichain.backend import cudnn, kernels
+from minichain.native import kernels as fusion
+from minichain.native.formulas import FORMULAS, OF_FLOATS
 from tests.gpu import formulas, launches
 from tests.gpu.test_kernels import VALUES
+from tests.native.support import node
 from tests.transforms.jit.test_jit_sweep import on_cpu
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
@@ -43,20 +45,6 @@ def fuses(f, *arguments, ulps=8):
     return compiled
 
 
-class Call(FunctionNode, kind="other"):
-    """A user's node, whose forward is ``function(xp, *inputs)``."""
-
-    def __init__(self, function):
-        self.function = function
-
-    def forward(self, inputs):
-        return tuple(self.function(minichain.get_array_module(*inputs), *inputs))
-
-
-def node(function):
-    return lambda *xs: Call(function).apply(xs)
-
-
 def test_a_run_is_one_kernel_whose_source_the_program_shows(gpu):
     x, b = gpu.asarray(np.float32([[1, -2], [3, 4]])), gpu.asarray(np.float32([0.5, 1]))
     compiled = fuses(lambda x, b: [F.relu(x * 2 + F.exp(b))], x, b)
@@ -66,17 +54,17 @@ def test_a_run_is_one_kernel_whose_source_the_program_shows(gpu):
         "| float r0 = in0 * 2.0f;",
         "| float r1 = exp(in1);",
         "| float r2 = r0 + r1;",
-        "| float r3 = r2 < 0 ? (float)0 : r2;",
+        "| float r3 = r2 > 0.0f || r2 != r2 ? r2 : 0.0f;",
         "| out0 = r3;",
     ]
-    assert "one kernel of 5 lines" in str(explain.draw(compiled).to_dot())
+    assert "6 lines of generated code" in str(explain.draw(compiled).to_dot())
 
 
-def test_fusion_is_opt_in_and_changes_nothing_on_the_cpu(strict):
+def test_fusion_is_opt_in_and_its_kernels_can_be_read_without_a_gpu(strict):
     def f(x):
         return F.tanh(x * x)
 
-    plain, on_host = jit(f), jit(f, fuse=True)
+    plain, on_host = jit(f), jit(f)
     plain(strict.ones(2)), on_host(np.ones(2))
     assert labels(plain) == labels(on_host) == ["mul", "Tanh"]
     assert plain.program(fuse=True) == on_host.program(fuse=True)
@@ -96,13 +84,13 @@ def every_function(xp, a, b):
         results += [*xp.frexp(a), xp.ldexp(a, (b > 0).astype(np.int32) * 3)]
     else:
         results += [~a, a.astype(np.int16)]
-    for name, formula in ufuncs.FORMULAS.items():
+    for name in FORMULAS:
         ufunc = getattr(np, name, None)
         is_taken = isinstance(ufunc, np.ufunc) and any(
             types.startswith(a.dtype.char * ufunc.nin + "-") for types in ufunc.types
         )
-        if is_taken and (name != "power" or a.dtype.kind == "f"):
-            results.append(ufunc(*(a, b)[: len(formula.names)]))
+        if is_taken and (name not in OF_FLOATS or a.dtype.kind == "f"):
+            results.append(ufunc(*(a, b)[: ufunc.nin]))
     return results
 
 
@@ -124,7 +112,7 @@ def kernels_for_every_function(dtype):
 def test_no_formula_is_left_out_of_the_tests_below():
     programs = [kernels_for_every_function(dtype)[0] for dtype in ("float32", "int32")]
     lines = [line for p in programs for step in p.steps for line in step.function.kernel.lines]
-    assert {line.formula.name for line in lines} >= set(ufuncs.FORMULAS)
+    assert {line.formula.name for line in lines} >= set(FORMULAS)
 
 
 @pytest.mark.parametrize("dtype", FLOATS + OTHERS)
@@ -234,10 +222,9 @@ def writes_behind_a_view(xp, x):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda xp, x: [xp.floor(x) + 1],
+        lambda xp, x: [xp.cumsum(x) + 1],
+        lambda xp, x: [x + 1 if (x < 0).any() else x - 1],
         lambda xp, x: [x + 1 if x.max() > 0 else x - 1],
-        lambda xp, x: [x + xp.asarray([1.0, 2.0])],
-        lambda xp, x: [xp.exp(x, out=xp.empty_like(x))],
         lambda xp, x: [(x.astype(np.uint64) + 1).astype(float)],
         lambda xp, x: [(x.astype(int) ** 3).astype(float)],
         writes_into_a_view,
@@ -247,6 +234,18 @@ def writes_behind_a_view(xp, x):
 def test_a_node_with_no_formula_ends_the_run(strict, function):
     compiled = fuses(lambda x: [F.exp(node(function)(x * x)[0]) + 1], strict.asarray([1.5, 2]))
     assert labels(compiled) == ["Fused", "Call", "Fused"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: [x + xp.asarray([1.0, 2.0])],
+        lambda xp, x: [xp.exp(x, out=xp.empty_like(x))],
+        lambda xp, x: [x.T * 2 - x.sum(0), xp.ones_like(x)],
+    ],
+)
+def test_constants_outputs_and_transposes(gpu, function):
+    assert "Call" not in labels(fuses(node(function), gpu.asarray([[1.5, 2], [3, 4]])))
 
 
 def test_a_write_shows_under_every_name_of_the_array(gpu):

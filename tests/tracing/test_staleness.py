@@ -228,7 +228,7 @@ def test_each_way_to_draw():
         assert text in line_of(warning)
 
 
-def test_an_optimizers_update():
+def test_a_parameter_that_is_read_after_its_update():
     model = L.Linear(1, 1, nobias=True, initialW=1)
     optimizer = minichain.optimizers.SGD(1).setup(model)
 
@@ -236,9 +236,10 @@ def test_an_optimizers_update():
         model.cleargrads()
         F.sum(model(x)).backward()
         optimizer.update()
+        return model(x)
 
-    _, warning = falls_back(step, "updates an optimizer", *[[np.ones((1, 1), "f")]] * 3)
-    assert (model.W.item(), line_of(warning)) == (-2, "optimizer.update()")
+    results, warning = falls_back(step, "uses W after an opt", *[[np.ones((1, 1), "f")]] * 3)
+    assert ([y.item() for y in results], line_of(warning)) == ([0, -1, -2], "return model(x)")
 
 
 def square(**promise):

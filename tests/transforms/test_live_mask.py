@@ -10,6 +10,7 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import Variable, grad, jit, vmap
+from tests.native.support import needs_compiler
 from minichain.curvature import GaussNewton, Hessian
 
 pytestmark = pytest.mark.filterwarnings("ignore:(invalid value|divide by zero|overflow) enc")
@@ -110,6 +111,16 @@ def test_under_jit_and_vmap(f, x, expected, mode):
         assert_allclose(compiled(x).array, expected[:2], 1e-12)
     assert_allclose(batched(np.stack([x, x])).array, [expected[:2]] * 2, 1e-12)
     assert compiled.fallback_reason is None and "once for each" not in str(batched.fallback_reason)
+
+
+@needs_compiler
+@pytest.mark.sweep(4)
+@pytest.mark.parametrize(("f", "x", "expected"), CASES[:-1])
+def test_in_native_code(f, x, expected):
+    compiled = jit(lambda x: F.stack([reverse(f)(x), reverse(reverse(f))(x)]), fuse=True)
+    for _ in range(5):
+        assert_allclose(compiled(np.array(float(x))).array, expected[:2], 1e-12)
+    assert compiled.fallback_reason is None and "Native" in compiled.program()
 
 
 @pytest.mark.parametrize("inside", [False, True])

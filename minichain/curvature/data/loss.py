@@ -13,7 +13,7 @@ from minichain.curvature.data.weighing import Corrections
 from minichain.curvature.errors import require_bytes
 from minichain.curvature.layout import FlatLayout
 from minichain.curvature.mpi import ranks_of
-from minichain.curvature.term import Term, TermBuilder
+from minichain.curvature.term import Replaying, Term, TermBuilder
 from minichain.functions.denominators import Means
 from minichain.tracing.repeating import Switches, keeping_grads
 
@@ -37,6 +37,7 @@ class BatchedLoss:
         reduction: str = "mean",
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         comm: Any = None,
         weighs_examples: bool = False,
     ) -> None:
@@ -48,17 +49,22 @@ class BatchedLoss:
                 raise ValueError(f'reduction must be "mean" or "sum", not {reduction!r:.40}')
             require_bytes("memory_budget", memory_budget)
             batches.require_batches(data)
+            if fuse and not replay:
+                raise ValueError("fuse=True compiles what is replayed, so it needs replay=True")
         self._build, self.data, self.is_mean = build, data, reduction == "mean"
-        self.memory_budget, self.replay = memory_budget, replay
+        self.memory_budget, self.fuses = memory_budget, fuse
+        self.replay: Replaying = "fused" if fuse else replay
         self._function, self.weighs_examples = function, weighs_examples
         self.switches = Switches()
-        self.compiled_product = CompiledProduct(build)
+        self.compiled_product = CompiledProduct(build, fuse)
         #: Those of the latest point. They seldom change, so they spare the next a second pass.
         self.corrections: Corrections = ()
         #: The means that ``additivity`` chose to weigh, by how many means the batches take.
         self.weighed: dict[frozenset[int], frozenset[int]] = {}
 
-    def build(self, batch: Batch, means: Means, params: Sequence[Variable], replay: bool) -> Term:
+    def build(
+        self, batch: Batch, means: Means, params: Sequence[Variable], replay: Replaying
+    ) -> Term:
         """Build a batch's graph. A gradient penalty may call cleargrads and backward in it."""
         with keeping_grads(params), means:
             return self._build(batch, params, replay)

@@ -16,6 +16,7 @@ from minichain.curvature.term import Factor, Parts, through
 from minichain.programs.runner import apply_steps
 from minichain.tracing.replay import Replay
 from minichain.transforms.batching.vmap import PureVmap
+from minichain.transforms.jit.fusing import fused
 
 # Many vectors may make the largest array this long, which still fits a processor's cache.
 _ELEMENTS = 2**16
@@ -55,7 +56,7 @@ class VmappedProducts:
             vs[:, at].reshape(count, *shape).astype(dtype) for at, shape, dtype in layout.places
         ]
         if count not in self._replays:
-            self._replays[count] = [Replay() for _ in kept]
+            self._replays[count] = [Replay(fused if graphs.loss.fuses else None) for _ in kept]
         products = np.zeros(vs.shape, layout.dtype)
         for replay, factors, weight in zip(self._replays[count], kept, graphs.weights, strict=True):
             results = replay(partial(_batched, factors), parts)
@@ -71,7 +72,7 @@ class VmappedProducts:
         through(factors, layout.split(np.zeros(layout.size, layout.dtype)))  # which records it
         if any(factor.backward.fallback_reason for factor in factors):
             return _ELEMENTS
-        programs = [factor.backward.program().program for factor in factors]
+        programs = [factor.backward.program(as_recorded=True).program for factor in factors]
         shapes = [p.types[i].shape for p in programs for step in p.steps for i in step.writes]
         return max(1, *map(math.prod, shapes), *(x.size for x in layout.variables))
 
@@ -80,7 +81,7 @@ def _batched(factors: Sequence[Factor], blocks: list[Variable]) -> Parts:
     def product(parts: Parts) -> Parts:
         for factor in factors:
             cotangents = [*map(as_variable, factor.cotangents(parts))]
-            parts = apply_steps(factor.backward.program().program, cotangents)
+            parts = apply_steps(factor.backward.program(as_recorded=True).program, cotangents)
         return parts
 
     with no_backprop_mode():

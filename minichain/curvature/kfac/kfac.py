@@ -28,7 +28,7 @@ from minichain.curvature.layout import FlatLayout, Params
 from minichain.curvature.operator import CurvatureOperator
 from minichain.curvature.per_example.parameter_uses import InPlainSight
 from minichain.curvature.per_example.roots import Draws
-from minichain.curvature.term import Term, gradient_of
+from minichain.curvature.term import Replaying, Term, gradient_of
 from minichain.serializers.npz import File, load_npz, save_npz
 from minichain.serializers.protocol import AbstractSerializer
 
@@ -39,7 +39,7 @@ def _term(
     draws: Draws | None,
     batch: Batch,
     params: Sequence[Variable],
-    replay: bool,
+    replay: Replaying,
 ) -> Term:
     with InPlainSight():
         model = ModelPass(model_fn, loss_fn, batch, params)
@@ -112,18 +112,19 @@ class KFAC(CurvatureOperator):
         allow_tied: bool = False,
         memory_budget: float = MEMORY_BUDGET,
         replay: bool = True,
+        fuse: bool = False,
         progress: bool = True,
         comm: Any = None,
     ) -> None:
         self._draws = None if samples is None else Draws(samples, seed)
         self._allow_tied, self._memory_budget = allow_tied, memory_budget
-        options = {"memory_budget": memory_budget, "replay": replay, "comm": comm}
+        options = {"memory_budget": memory_budget, "replay": replay, "fuse": fuse, "comm": comm}
         self._gauss_newton = partial(
             GaussNewton, model_fn, loss_fn, data=data, reduction=reduction, **options
         )
         build = partial(_term, model_fn, loss_fn, self._draws)
         whole = partial(loss_of_model, model_fn, loss_fn)
-        self._loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, comm)
+        self._loss = BatchedLoss(build, whole, data, reduction, memory_budget, replay, fuse, comm)
         if not self._needs_graphs:
             self._loss.memory_budget = 0
         super().__init__(params, progress=progress, comm=comm)

@@ -27,7 +27,7 @@ from minichain.curvature.layout import FlatLayout
 from minichain.curvature.per_example.gradients import ExampleGradients, Layer, Squares
 from minichain.curvature.per_example.parameter_uses import EmbeddingTable
 from minichain.curvature.per_example.roots import Columns, Draws, Root, require_convex, root_of
-from minichain.curvature.term import Factor, Term, arrays_of
+from minichain.curvature.term import Factor, Replaying, Term, arrays_of
 
 
 class Moments:
@@ -171,7 +171,7 @@ class LayerwiseBackward(Factor):
     """A batch's backward pass, which is also asked for the gradient at each layer."""
 
     def __init__(
-        self, model: ModelPass, params: Sequence[Variable], draws: Draws | None, replay: bool
+        self, model: ModelPass, params: Sequence[Variable], draws: Draws | None, replay: Replaying
     ) -> None:
         super().__init__(model.outputs, params, False)
         self._model, self._params, self._draws, self._replay = model, params, draws, replay
@@ -184,8 +184,8 @@ class LayerwiseBackward(Factor):
     @cached_property
     def gradients(self) -> ExampleGradients:
         root, draws = self._root, self._draws
-        passes = (draws.samples if draws else root.width) if self._replay else None
-        return ExampleGradients(self._model.outputs, root.rows, self._params, passes, bool(draws))
+        passes, outputs = draws.samples if draws else root.width, self._model.outputs
+        return ExampleGradients(outputs, root.rows, self._params, passes, self._replay, bool(draws))
 
     def columns(self) -> Columns:
         """Return the cotangents to send back: all the root's columns, or some draws."""

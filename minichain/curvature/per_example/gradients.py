@@ -22,7 +22,7 @@ from minichain.curvature.per_example.parameter_uses import (
 )
 from minichain.curvature.per_example.roots import Columns
 from minichain.curvature.per_example.rows import Rows, agree, divides
-from minichain.curvature.term import Factor
+from minichain.curvature.term import Factor, Replaying
 from minichain.tracing.repeating import interruptible
 
 # The examples' gradients for one weight are formed a few at a time, up to this many numbers.
@@ -39,8 +39,8 @@ def squared_gradients(graphs: Graphs, progress: bool) -> Array:
     with graphs.bar("diagonal", progress) as bar, first.repeating():
         for term, weight in first.terms(InPlainSight()):
             outputs, root = term.outer_products()  # type: ignore[misc]
-            passes = root.width if graphs.loss.replay else None
-            gradients = ExampleGradients(outputs, root.rows, layout.variables, passes)
+            params, replay = layout.variables, graphs.loss.replay
+            gradients = ExampleGradients(outputs, root.rows, params, root.width, replay)
             total = layout.added(total, weight, gradients.squares(root.columns()))
             del term, outputs, root, gradients  # before the next batch is built
             bar.step()
@@ -84,7 +84,8 @@ class ExampleGradients:
     """One batch's layers, by the index of their parameter. An unused parameter has none.
 
     Args:
-        passes: About how many cotangents will be sent back, or None to record no program.
+        passes: About how many cotangents will be sent back.
+        replay: How to repeat them, if they are many.
         are_random: Whether those are random. The products between two examples' gradients are
             then zero on average, so no example needs a pass of its own.
     """
@@ -94,11 +95,12 @@ class ExampleGradients:
         outputs: Sequence[Variable],
         rows: Rows,
         params: Sequence[Variable],
-        passes: int | None,
+        passes: int,
+        replay: Replaying,
         are_random: bool = False,
     ) -> None:
         self._outputs, self.rows, self._passes, self.are_random = outputs, rows, passes, are_random
-        self._count, self._is_tested = len(params), False
+        self._count, self._is_tested, self._replay = len(params), False, replay
         uses = uses_of(outputs, params)
         self.layers = {i: Layer(params[i], own, rows.count) for i, own in enumerate(uses) if own}
 
@@ -125,7 +127,7 @@ class ExampleGradients:
         self, columns: Columns, skip: Container[int] = ()
     ) -> Iterator[tuple[int, int, Array]]:
         """Send each column back. Yield each parameter's index, the column's sign, and its g."""
-        rows, passes = self.rows, self._passes or 0
+        rows, passes = self.rows, self._passes
         layers = {i: layer for i, layer in self.layers.items() if i not in skip}
         most = 1 if self.are_random else rows.count
         mixed = {i: layer for i, layer in layers.items() if layer.examples < most}
@@ -152,7 +154,7 @@ class ExampleGradients:
     def _backward(self, layers: dict[int, Layer], passes: int) -> Any:
         nodes = list({use.node: None for layer in layers.values() for use in layer.uses})
         targets = [variable_at(node, None) for node in nodes]
-        factor = Factor(self._outputs, targets, replay=passes >= _WORTH_REPLAYING)
+        factor = Factor(self._outputs, targets, passes >= _WORTH_REPLAYING and self._replay)
         return lambda column: dict(zip(nodes, factor(self.rows.split(column)), strict=True))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minichain.backend.arrays import get_array_module, on_gpu
+from minichain.backend.memory import strided
 from minichain.backend.reduce import SHORT_PRODUCT, accumulator, total
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
 
@@ -19,7 +20,7 @@ class Windows(FunctionNode, kind="linear"):
         (x,) = inputs
         shape = (*x.shape[:-1], x.shape[-1] - self.size + 1, self.size)
         xp = get_array_module(x)
-        y = xp.lib.stride_tricks.as_strided(x, shape, (*x.strides, x.strides[-1]))
+        y = strided(x, shape, (*x.strides, x.strides[-1]))
         return (xp.broadcast_to(y, shape),)  # which makes it read-only: its entries share memory
 
     def backward(self, indexes: Indexes, grad_outputs: Variables) -> Gradients:
@@ -35,7 +36,8 @@ class OverlapAdd(FunctionNode, kind="linear"):
         (x,) = inputs
         x = x if x.shape[-2] <= x.shape[-1] else x.swapaxes(-1, -2)  # the shorter loop
         *stack, count, size = x.shape
-        y = get_array_module(x).zeros((*stack, count + size - 1), accumulator(x.dtype, count))
+        dtype, shape = accumulator(x.dtype, count), (*stack, count + size - 1)
+        y = get_array_module(x).zeros_like(x, dtype, order="C", shape=shape)
         for i in range(count):
             y[..., i : i + size] += x[..., i, :]
         return (y.astype(x.dtype, copy=False),)

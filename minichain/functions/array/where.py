@@ -4,7 +4,7 @@ from operator import invert
 
 import numpy as np
 
-from minichain.backend.arrays import Array, describe, on_gpu
+from minichain.backend.arrays import Array, describe, is_at_hand
 from minichain.backend.select import keep, select
 from minichain.core.function_node import (
     Arrays,
@@ -41,7 +41,7 @@ class Mask(FunctionNode, kind="elementwise"):
 
 def _holds_for_all_rows(condition: Array, x: Array) -> bool:
     """A mask of whole rows, as for ignored labels, is quick to check and often masks nothing."""
-    if x.ndim != 2 or condition.shape != (len(x), 1) or on_gpu(condition):
+    if x.ndim != 2 or condition.shape != (len(x), 1) or not is_at_hand(condition):
         return False
     return np.count_nonzero(condition) == len(x)
 

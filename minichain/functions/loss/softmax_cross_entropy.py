@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minichain.backend.arrays import Array, Shape, describe, get_array_module
+from minichain.backend.arrays import Array, Shape, describe, get_array_module, is_at_hand
 from minichain.backend.reduce import quick_total, total
 from minichain.backend.select import keep
 from minichain.core.function_node import (
@@ -169,11 +169,11 @@ def _targets(
     weights = counted.astype(dtype)
     if class_weight is not None:
         weights *= class_weight[labels * counted]
-    if xp is not np:
+    if not is_at_hand(labels):
         # Not checked on a GPU, where it would stall: make a wrong label show instead.
         weights = xp.where(counted & ((labels < 0) | (labels >= classes)), math.nan, weights)
     if divisor is None:
-        count = np.count_nonzero(counted) if xp is np else counted.sum()
+        count = np.count_nonzero(counted) if is_at_hand(labels) else counted.sum()
         divisor = count + (count == 0)
     weights /= divisor
     return labels == xp.arange(classes).reshape(-1, *(1,) * (len(shape) - 2)), weights, counted

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from minichain.backend.arrays import Array, get_array_module, on_gpu
+from minichain.backend.arrays import Array, get_array_module, is_at_hand
 from minichain.backend.reduce import inner, maximum, total
 from minichain.backend.select import keep
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
@@ -28,7 +28,7 @@ def shifted(x: Array, axes: tuple[int, ...]) -> Array:
     if not x.size:
         return x
     peak = maximum(x, axes)
-    if not on_gpu(x):
+    if is_at_hand(x):
         try:
             with np.errstate(over="ignore", invalid="raise"):
                 return x - peak

@@ -1,6 +1,7 @@
 """Average pooling and its transpose: each is the other's backward."""
 
 from minichain.backend.arrays import get_array_module
+from minichain.backend.memory import contiguous
 from minichain.backend.reduce import average, widened
 from minichain.backend.windows import Pair, Window, add_patches, batch_first, batch_last
 from minichain.core.function_node import Arrays, FunctionNode, Gradients, Indexes, Variables
@@ -26,9 +27,9 @@ class AveragePooling2DGrad(FunctionNode, kind="linear"):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (gy,), xp, window = inputs, get_array_module(*inputs), self.window
-        gx = xp.zeros((gy.shape[1], *window.padded_size, len(gy)), window.sum_dtype(gy.dtype))
+        gx = window.zeros(gy, gy.shape[1])
         patches = window.patches(gx)
-        share = xp.ascontiguousarray(batch_last(widened(gy))) / window.area
+        share = contiguous(batch_last(widened(gy))) / window.area
         add_patches(patches, xp.broadcast_to(share[:, None, None], patches.shape))
         return (window.inside(gx).astype(gy.dtype, copy=False),)
 

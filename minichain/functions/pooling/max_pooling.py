@@ -34,7 +34,7 @@ class MaxPooling2D(FunctionNode, kind="other"):
             return find_winners(inputs[0], window)
         patches = window.patches(window.padded(inputs[0], fill=-math.inf))
         y = patches[:, 0, 0].copy()
-        offsets = np.zeros(y.shape, np.min_scalar_type(window.area))
+        offsets = np.zeros_like(y, np.min_scalar_type(window.area))
         if any(window.pad):  # the padding must not win, even against a pixel of -inf
             offsets[...] = _first_pixels(window)[..., None]
         for offset in range(1, window.area):
@@ -74,7 +74,7 @@ def _winning_places(offsets: Array, window: Window) -> Array:
         rows, columns = np.arange(size[0])[:, None] * step[0], np.arange(size[1]) * step[1]
         return (rows * width + columns) * batch
 
-    places = grid(window.ksize, (1, 1)).ravel().take(offsets)
+    places = np.array(grid(window.ksize, (1, 1)), like=offsets).take(offsets)
     places += grid(window.out_size, window.stride)[:, :, None] + np.arange(batch)
     places += np.arange(channels).reshape(-1, 1, 1, 1) * (height * width * batch)
     return places
@@ -91,10 +91,10 @@ class MaxPooling2DGrad(FunctionNode, kind="linear"):
         self.retain_inputs((1,))
         if on_gpu(gy):
             return (scatter_to_winners(gy, places, self.window),)
-        dtype = self.window.sum_dtype(gy.dtype)
-        gx = np.zeros((gy.shape[1], *self.window.padded_size, len(gy)), dtype)
+        gx = self.window.zeros(gy, gy.shape[1])
         if self.window.overlaps:  # then a pixel may win twice, and = would keep only one
-            np.add.at(gx.ravel(), places.ravel(), batch_last(gy).ravel().astype(dtype, copy=False))
+            terms = batch_last(gy).ravel().astype(gx.dtype, copy=False)
+            np.add.at(gx.ravel(), places.ravel(), terms)
         else:
             gx.ravel()[places] = batch_last(gy)
         return (self.window.inside(gx).astype(gy.dtype, copy=False),)

@@ -23,10 +23,17 @@ class Fingerprint:
 
     Args:
         budget: Give up once a check would take more microseconds than this.
+        listens: Whether the caller will add to ``facts`` each ``Announced`` value that is read.
     """
 
-    def __init__(self, function: Any, others: Iterable[Any] = (), budget: float = math.inf) -> None:
-        search = Search(function, others, budget)
+    def __init__(
+        self,
+        function: Any,
+        others: Iterable[Any] = (),
+        budget: float = math.inf,
+        listens: bool = False,
+    ) -> None:
+        search = Search(function, others, budget, listens)
         #: Places with Variables, whose values may change.
         self.state = search.state
         #: Places that must keep the same object, or an equal number.
@@ -43,9 +50,10 @@ class Fingerprint:
         self.found = search.found
         #: What the function does that cannot be checked, and the name that is the cause.
         self.obstacle = self.too_costly() if search.budget < 0 else search.obstacle
-        self._facts = search.facts
-        self._tables = [(name, table, len(table)) for name, table in search.tables]
-        self._containers = [(name, each, items_of(each)) for name, each in search.containers]
+        #: As in the search, and each table with its length and each container with its items.
+        self.facts = search.facts
+        self.tables = [(name, table, len(table)) for name, table in search.tables]
+        self.containers = [(name, each, items_of(each)) for name, each in search.containers]
 
         # Nearly always nothing has changed. These flat lists can tell that with no Python loop.
         self._getters = [place.get for place in self.fixed]
@@ -65,16 +73,16 @@ class Fingerprint:
 
     def changed_contents(self) -> str | None:
         """Return the name of an array, a container or the like that was changed in place."""
-        for name, get, _, value in self._facts:
+        for name, get, _, value in self.facts:
             if get() != value:
                 return name
         are_same = [*map(len, self._sized)] == self._lengths
         if are_same and all(map(is_, chain.from_iterable(self._views), self._items)):
             return None
-        for name, table, length in self._tables:
+        for name, table, length in self.tables:
             if len(table) != length:
                 return name
-        for name, container, items in self._containers:
+        for name, container, items in self.containers:
             if len(now := items_of(container)) != len(items) or not all(map(same, now, items)):
                 return name
         return None
@@ -92,7 +100,7 @@ class Fingerprint:
         """Stop watching an array that minichain itself updates, if the code names it only once."""
         fact = self.found.get(("fact", id(array)))
         if fact and len(self.sites.get(fact.name.rpartition(".")[2], ())) <= 1:
-            self._facts = [other for other in self._facts if other is not fact]
+            self.facts = [other for other in self.facts if other is not fact]
 
 
 def may_draw(function: Any) -> bool:

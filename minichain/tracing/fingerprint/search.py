@@ -52,6 +52,7 @@ from minichain.tracing.fingerprint.description import (
 MISSING = object()
 #: An attribute whose name starts so holds the programs of a compiled method.
 CACHE_PREFIX = "_jit_"
+FUNCTION_PARTS = "__code__", "__defaults__", "__kwdefaults__"
 
 # A larger array gets a digest, which takes no memory but ten times as long as comparing a copy.
 _COPY_UP_TO = 2**25
@@ -73,7 +74,8 @@ class Place(NamedTuple):
 class Search:
     """One search. :class:`Fingerprint` explains the attributes that it takes over."""
 
-    def __init__(self, function: Any, others: Iterable[Any], budget: float) -> None:
+    def __init__(self, function: Any, others: Iterable[Any], budget: float, listens: bool) -> None:
+        self._listens = listens
         self.state: list[Place] = []
         self.fixed: list[Place] = []
         #: What must stay equal, such as an array's bytes.
@@ -278,11 +280,11 @@ class Search:
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.found and name != "__class__":
-                self.found[id(cell)] = cell
-                self._watch(name, partial(_contents, cell), partial(setattr, cell, "cell_contents"))
+                self.found[id(cell)], put = cell, partial(setattr, cell, "cell_contents")
+                self._watch(name, partial(cell_contents, cell), put)
         if not self._is_users(function):
             return  # but a library's decorator may hold the user's function in its closure
-        for attribute in "__code__", "__defaults__", "__kwdefaults__":
+        for attribute in FUNCTION_PARTS:
             if getattr(function, attribute) is not None:  # or a call has had to give every argument
                 self._watch(function.__name__, partial(getattr, function, attribute))
         self._watch_table(function.__name__, vars(function), ["__signature__"])
@@ -334,7 +336,8 @@ class Search:
     def _in_optimizer(self, optimizer: ReadByName, unwatched: set[str], name: str) -> None:
         if unwatched and (unwatched & self._attributes or self._looks_up()):
             unwatched.clear()
-            self._watch_table(name, vars(optimizer))
+            skipped = optimizer._unwatched_by_jit() if self._listens else ()
+            self._watch_table(name, vars(optimizer), skipped)
             self._enter_classes(type(optimizer))
 
     def _refuse_attributes_of_variables(self) -> None:
@@ -440,7 +443,7 @@ def _dotted(owner: str, attribute: str) -> str:
     return f"{start}...{attribute}" if dots or start.count(".") > 1 else f"{owner}.{attribute}"
 
 
-def _contents(cell: Any) -> Any:
+def cell_contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # the variable has no value yet

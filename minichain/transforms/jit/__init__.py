@@ -29,8 +29,9 @@ from minichain.tracing.recording import record
 from minichain.tracing.refusals import Refusal
 from minichain.transforms.jit.budget import Budget
 from minichain.transforms.jit.cache import Cache, CacheEntry
-from minichain.transforms.jit.compiled import Compiled, fused_for_gpu
+from minichain.transforms.jit.compiled import Compiled
 from minichain.transforms.jit.cross_check import require_agreement
+from minichain.transforms.jit.fusing import fused
 
 
 def jit(f: Callable[..., Any], *, fuse: bool = False) -> "Jit":
@@ -107,6 +108,8 @@ class Jit:
         # Whoever watches the engine should see it work. That includes an outer jit or vmap.
         if config.observers or self._budget.skips_call():
             return self._eager(tree)
+        if repeated := self._cache.like_the_latest(tree):
+            return self._replay(*repeated, tree)
         entry, signature = self._cache.look_up(tree)
         compiled, inputs = entry.find(signature)
         if entry.needs_recording(compiled):
@@ -115,6 +118,7 @@ class Jit:
                 if entry.needs_recording(compiled) and (compiled or self._may_record(entry)):
                     return self._record(entry, tree, compiled)
         if compiled and not compiled.recording.guards.reaches_older_graph(inputs):
+            self._cache.note_replay(entry, compiled, tree)
             return self._replay(entry, compiled, inputs, tree)
         if entry.refusal or compiled:
             self._fall_back(entry.refusal or Refusal(OLDER_GRAPH, None))
@@ -122,7 +126,7 @@ class Jit:
 
     def _record(self, entry: CacheEntry, tree: Any, first: Compiled | None) -> Any:
         """Run the function itself. ``first`` is an earlier recording that this one may confirm."""
-        result, outcome = record(self._f, tree, entry.is_careful)
+        result, outcome = record(self._f, tree, entry.is_careful, self._fuse)
         self.fallback_reason = self._latest = None
         if isinstance(outcome, Refusal):
             entry.refuse(outcome)
@@ -177,7 +181,7 @@ class Jit:
             reason = self.fallback_reason or "call the function first, twice if it has lazy links"
             raise RuntimeError(f"There is no recorded program: {reason}.")
         recorded = self._latest.recording.program
-        return Listing(fused_for_gpu(recorded, on_cpu_too=True) if fuse else self._latest.program)
+        return Listing(fused(recorded, as_kernels=True) if fuse else self._latest.program)
 
     # When there is no program
 
@@ -200,7 +204,7 @@ class Jit:
     def _after_failure(self, compiled: Compiled, failure: Exception) -> None:
         """The program failed where eager mode did not. A generated kernel is the first suspect."""
         caller, cause = users_frame()[0], f"{type(failure).__name__}: {failure}"
-        if compiled.program is compiled.recording.program:
+        if not compiled.fuses:
             reason = f"succeeds where its program fails, with {cause.rstrip('.')}"
             return self._fall_back(Refusal(reason, None))
         compiled.prepare(fuse=False)

@@ -1,6 +1,7 @@
 """The programs of one compiled function, and when each may be trusted."""
 
 import threading
+from operator import attrgetter
 from typing import Any
 
 from minichain.backend.arrays import is_numeric_array
@@ -16,6 +17,9 @@ MAX_SIGNATURES = 64
 #: For one signature, in surroundings that go back and forth, such as an LSTM's state.
 MAX_PROGRAMS = 4
 _DIFFERS = "did something else when recorded again, perhaps through a hidden random generator"
+_switches = attrgetter("enable_backprop", "train", "dtype", "use_cudnn", "in_recomputing")
+# To write a shortcut takes about as long as this many calls lose without one.
+_WORTH_A_SHORTCUT = 32
 
 
 class Cache:
@@ -25,15 +29,37 @@ class Cache:
         #: Held while the function is being recorded.
         self.lock = threading.RLock()
         self._entries: dict[Any, CacheEntry] = {}
+        self._latest: tuple[Any, CacheEntry, Compiled] | None = None
 
     def look_up(self, tree: Any) -> tuple["CacheEntry", Signature]:
         """Return the entry for a call's arguments, with their signature."""
         (leaves, structure), signature = flatten(tree, LONGEST), Signature()
-        switches = config.enable_backprop, config.train, config.dtype, config.use_cudnn
-        key = structure, switches, config.in_recomputing, signature.add(leaves, arrays_too=True)
+        key = structure, _switches(config), signature.add(leaves, arrays_too=True)
         entry = self._entries.get(key) or self._add(key, leaves)
         entry.is_known, entry.last_used = entry.last_used >= 0, next(clock)
         return entry, signature
+
+    def note_replay(self, entry: "CacheEntry", compiled: Compiled, tree: Any) -> None:
+        """A call has passed a program's guards. The next one may well be just like it."""
+        compiled.replays += 1
+        if compiled.shortcut is None and compiled.replays >= _WORTH_A_SHORTCUT:
+            shortcut = compiled.recording.guards.shortcut(tree)
+            if entry.find(self.look_up(tree)[1])[0] is compiled:  # or a thread has changed it
+                compiled.shortcut = shortcut
+        self._latest = compiled.shortcut and (_switches(config), entry, compiled)
+
+    def like_the_latest(self, tree: Any) -> tuple["CacheEntry", Compiled, list[Any]] | None:
+        """Do what look_up and find would, but quickly and for the latest program alone."""
+        if (latest := self._latest) is None:
+            return None
+        switches, entry, compiled = latest
+        if _switches(config) != switches or compiled not in entry.programs:
+            return None
+        inputs = compiled.shortcut(tree)
+        if inputs is None or compiled.recording.guards.reaches_older_graph(inputs):
+            return None
+        entry.last_used = next(clock)
+        return entry, compiled, inputs
 
     def _add(self, key: Any, leaves: list[Any]) -> "CacheEntry":
         others = [x for x in leaves if not (isinstance(x, Variable) or is_numeric_array(x))]

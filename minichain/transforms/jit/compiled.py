@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from minichain.backend.device import load_cupy
 from minichain.backend.memory import memory_id
 from minichain.core.access import unshared, unwrap_inputs
+from minichain.core.config import config
 from minichain.core.variable import Variable
+from minichain.programs.buffers import has_own_memory
 from minichain.programs.program import Program
-from minichain.programs.runner import runner
+from minichain.programs.runner import Runner, runner
 from minichain.tracing.recording import Recording
-from minichain.tracing.results import Output
 from minichain.tracing.stand_ins import ArrayArgument
 from minichain.tracing.transcript import Transcript
+from minichain.transforms.jit.fusing import fused
 from minichain.transforms.jit.graph import connect
 
 
@@ -27,6 +26,10 @@ class Compiled:
         self.recording = recording._replace(transcript=None)  # type: ignore[arg-type]
         self._name, outputs = name, recording.results.outputs
         self._in_graph = [i for i, output in enumerate(outputs) if output.requires_grad]
+        #: How many calls have passed its guards, and after many, a quicker form of those.
+        self.replays = 0
+        self.shortcut: Any = None
+        self._built: dict[bool, tuple[Program, Runner, bool]] = {}
         self.prepare(fuse)
 
     def run(self, inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
@@ -35,11 +38,14 @@ class Compiled:
         arrays, exposed = unwrap_inputs(inputs, guards.used)
         for source, arguments in sources:
             arrays.append(source(*arguments))
-        computed, count = self._run(arrays), len(results.outputs)
-        saved = computed[count:]
-        # The user may write into a result, so it must share no memory with anything else.
-        taken = {*self.program.constant_memory, *map(memory_id, arrays), *map(memory_id, saved)}
-        outputs = [*map(Output.wrap, results.outputs, unshared(computed[:count], taken))]
+        # config.debug looks for a stale program, and fused code would also differ by rounding.
+        program, run, may_share = self._ready(self.fuses and not config.debug)
+        computed, count = run(arrays), len(results.outputs)
+        computed, saved = computed[:count], computed[count:]
+        if may_share:  # the user may write into a result, so it must have its memory to itself
+            taken = {*program.constant_memory, *map(memory_id, arrays), *map(memory_id, saved)}
+            computed = unshared(computed, taken)
+        outputs = results.wrapped(computed)
         if self._in_graph:
             in_graph = [outputs[i] for i in self._in_graph]
             connect(skeleton, self._name, inputs, in_graph, saved, exposed)
@@ -54,16 +60,18 @@ class Compiled:
 
     def prepare(self, fuse: bool) -> None:
         """From now on run the program, and its backward passes, with fusion or without."""
-        self.program = fused_for_gpu(self.recording.program) if fuse else self.recording.program
-        self._run = runner(self.program)
+        self.fuses = fuse
         for stage in self.recording.skeleton.stages:
-            stage.optimized = fused_for_gpu if fuse else None
+            stage.optimized = fused if fuse else None
 
+    @property
+    def program(self) -> Program:
+        return self._ready(self.fuses)[0]
 
-def fused_for_gpu(program: Program, on_cpu_too: bool = False) -> Program:
-    is_on_gpu = any(slot.on_gpu for slot in program.types)
-    if not (is_on_gpu or on_cpu_too):
-        return program
-    from minichain.programs.fusion import fused  # few need it, and imports take time
-
-    return fused(program, load_cupy() if is_on_gpu else np)
+    def _ready(self, fuse: bool) -> tuple[Program, Runner, bool]:
+        """A first recording never runs, so nothing is built until it is needed."""
+        if fuse not in self._built:
+            program = fused(self.recording.program) if fuse else self.recording.program
+            outputs = program.results[: len(self.recording.results.outputs)]
+            self._built[fuse] = program, runner(program), not has_own_memory(program, outputs)
+        return self._built[fuse]

@@ -50,7 +50,7 @@ class CompiledGraph(FunctionNode):
         key = indexes, *[gy is None for gy in grad_outputs]
         replay = stage.replays.get(key) or stage.replays.setdefault(key, Replay(stage.optimized))
         gxs = replay(compute, [*self.saved, *[peek(gy) for gy in grad_outputs if gy is not None]])
-        shared = replay.program.constant_memory if replay.program else ()
+        shared = replay.recorded.constant_memory if replay.recorded else ()
         return [
             None if gx is None else new_result(gx.copy() if memory_id(gx) in shared else gx)
             for gx in gxs
@@ -77,24 +77,27 @@ def connect(
     inputs: Sequence[Any],
     results: Sequence[Variable],
     saved: Sequence[Array],
-    exposed: set[int],
+    exposed: Sequence[Array],
 ) -> None:
     """Put the results of one call in the graph, behind a node for each stage.
 
-    ``exposed`` has the :func:`memory_id` of each array that the caller may write into.
+    ``exposed`` has each array that the caller may write into.
     """
-    nodes = {number: skeleton.blanks[number].node() for number in skeleton.leaves}
+    nodes, blanks = {}, skeleton.blanks
+    for number in skeleton.leaves:
+        nodes[number] = blanks[number].node()
     for position, number in skeleton.sources:
         nodes[number] = inputs[position].node
-    if exposed and config.check_writes:
-        saved = [frozen(array) if memory_id(array) in exposed else array for array in saved]
+    if saved and exposed and config.check_writes:
+        at_risk = set(map(memory_id, exposed))
+        saved = [frozen(array) if memory_id(array) in at_risk else array for array in saved]
     for stage in skeleton.stages:
         call = CompiledGraph(name, stage, tuple(saved[: len(stage.saved)]))
         saved = saved[len(stage.saved) :]
         call.serial, call.inputs = next(clock), tuple([nodes[n] for n in stage.inputs])
         call.outputs = []
         for number in stage.outputs:
-            nodes[number] = skeleton.blanks[number].node(call)
+            nodes[number] = blanks[number].node(call)
             call.outputs.append(weakref.ref(nodes[number]))
     for y, number in zip(results, skeleton.results, strict=True):
         put_at(y, nodes[number])

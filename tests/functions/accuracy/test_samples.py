@@ -11,13 +11,16 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import Variable
+from tests.native.support import needs_compiler
 
 pytestmark = pytest.mark.usefixtures("replays_at_once")
 
 NAN, INF = math.nan, math.inf
 
 
-@pytest.fixture(params=["eager", "jit"])
+@pytest.fixture(
+    params=["eager", "jit", pytest.param("fused", marks=[pytest.mark.slow, needs_compiler])]
+)
 def run(request):
     """Give f's value and derivatives. Each is that of the first element of the one before."""
 
@@ -30,8 +33,8 @@ def run(request):
             return found
 
         x = np.array(x, dtype)
-        if request.param == "jit":
-            chain = minichain.jit(chain)
+        if request.param != "eager":
+            chain = minichain.jit(chain, fuse=request.param == "fused")
             with warnings.catch_warnings():  # it is recorded at a point that may not suit f
                 warnings.filterwarnings("ignore", "overflow")
                 chain(Variable(np.random.uniform(0.5, 1, x.shape).astype(dtype)))

@@ -74,7 +74,7 @@ def derivatives(f, points, directions):
         (slope,) = minichain.grad([found[-1]], [t], enable_double_backprop=True)
         found.append(0 * t if slope is None else slope)
     assert {y.dtype for y in found} == {points.dtype}
-    return np.stack([y.array for y in found], 1)
+    return F.stack(found, 1)
 
 
 def is_right(found, formula, point, directions, j, n, limits):
@@ -111,7 +111,7 @@ def is_right(found, formula, point, directions, j, n, limits):
     return False
 
 
-def faults(formula, dtype, compiled=False):
+def faults(formula, dtype, compiled=False, differentiate=derivatives):
     points, limits = inputs(formula, dtype), np.finfo(dtype)
     directions = [tuple(v) for v in np.eye(formula.arity).tolist()]
     directions += [(1, -0.5, 0.25)[: formula.arity]] * (formula.arity > 1)
@@ -120,7 +120,7 @@ def faults(formula, dtype, compiled=False):
     with np.errstate(all="ignore"):  # some results do overflow
         for _ in range(2 * compiled):
             f(*map(Variable, np.full_like(pairs[0], 0.5).T.copy()))  # recorded on ordinary inputs
-        found = derivatives(f, *pairs).reshape(len(points), len(directions), -1)
+        found = differentiate(f, *pairs).array.reshape(len(points), len(directions), -1)
     assert not compiled or f.fallback_reason is None
     with mpmath.workprec(200 + 3 * max(limits.maxexp, 128)):
         return [

@@ -1,14 +1,26 @@
-"""The array module's elementwise functions in CUDA C++, for the lines of a fused kernel.
+"""NumPy's elementwise functions, in words that both C and CUDA C++ read.
 
-A function that is missing here is not fused. T is the type of the result.
+A function that is missing here is not lowered.
 """
 
 import math
-from typing import Any
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minichain.backend.kernels import Formula
+
+class Formula(NamedTuple):
+    """An expression in the operands a, b and c. T is the type of the result."""
+
+    name: str
+    expression: str
+
+    def written_for(self, operands: Sequence[str], ctype: str) -> str:
+        words = dict(zip("abc", operands, strict=False), T=ctype)
+        return re.sub(r"\b[abcT]\b", lambda word: words[word[0]], self.expression)
+
 
 C_TYPES = {
     np.dtype(dtype): name
@@ -17,7 +29,9 @@ C_TYPES = {
         "int8": "signed char",
         "uint8": "unsigned char",
         "int16": "short",
+        "uint16": "unsigned short",
         "int32": "int",
+        "uint32": "unsigned int",
         "int64": "long long",
         "float16": "float16",
         "float32": "float",
@@ -25,11 +39,19 @@ C_TYPES = {
     }.items()
 }
 
-_SAME_NAME = "cbrt cos cosh erf exp exp2 expm1 log log10 log1p log2 sin sinh sqrt tan tanh".split()
-_OF_ONE = {
+_SAME_NAME = """cbrt ceil cos cosh erf exp exp2 expm1 floor log log10 log1p log2 rint sin sinh
+    sqrt tan tanh trunc""".split()
+#: C has these only for floats.
+OF_FLOATS = {
     **{name: f"{name}(a)" for name in _SAME_NAME},
     **{f"arc{name}": f"a{name}(a)" for name in "sin cos tan sinh cosh tanh".split()},
     "ndtr": "normcdf(a)",
+    "power": "pow(a, b)",
+    "ldexp": "ldexp(a, (int)b)",
+    "arctan2": "atan2(a, b)",
+    "hypot": "hypot(a, b)",
+}
+_OF_ONE = {
     "negative": "-a",
     "square": "a * a",
     "absolute": "a <= 0 ? (T)(0 - a) : a",
@@ -39,8 +61,6 @@ _OF_ONE = {
     "isfinite": "a - a == 0",
     "logical_not": "a == 0",
     "astype": "(T)a",
-    "zeros_like": "(T)0",
-    "ones_like": "(T)1",
     # The two results of frexp
     "mantissa": "frexp(a, &exponent)",
     "exponent": "(frexp(a, &exponent), exponent)",
@@ -53,20 +73,13 @@ _OF_TWO = {
     "logical_or": "a != 0 || b != 0",
     "maximum": "a > b || a != a ? a : b",
     "minimum": "a < b || a != a ? a : b",
-    "power": "pow(a, b)",
-    "ldexp": "ldexp(a, (int)b)",
-    "arctan2": "atan2(a, b)",
-    "hypot": "hypot(a, b)",
 }
-FORMULAS = {
-    **{name: Formula(name, "T a", text) for name, text in _OF_ONE.items()},
-    **{name: Formula(name, "T a, T b", text) for name, text in _OF_TWO.items()},
-    "where": Formula("where", "bool a, T b, T c", "a ? b : c"),
-}
+_EXPRESSIONS = {**OF_FLOATS, **_OF_ONE, **_OF_TWO, "where": "a ? b : c"}
+FORMULAS = {name: Formula(name, expression) for name, expression in _EXPRESSIONS.items()}
 
 
 def literal(number: Any) -> str:
-    """Write a NumPy scalar so that C++ reads the same value, of the same type."""
+    """Write a NumPy scalar so that C reads the same value, of the same type."""
     ctype = C_TYPES[number.dtype]
     if ctype == "bool":
         return "true" if number else "false"

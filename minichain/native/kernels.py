@@ -1,4 +1,4 @@
-"""Fusion: each run of elementwise steps becomes one generated kernel.
+"""Fusion on a GPU: each run of elementwise steps becomes one generated kernel.
 
 On small arrays, a GPU spends its time launching kernels. In a fused one, the values between
 the steps also stay in registers, and never reach memory.
@@ -7,16 +7,13 @@ the steps also stay in registers, and never reach memory.
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from minichain.backend.arrays import Shape
-from minichain.backend.kernels import Formula, Kernel
-from minichain.backend.ufuncs import C_TYPES, literal
+from minichain.backend.kernels import Kernel
 from minichain.core.function_node import Arrays, FunctionNode
-from minichain.programs.placeholders import Line, opened
+from minichain.native.formulas import C_TYPES, Formula, literal
 from minichain.programs.program import Program, SlotType, Step
-from minichain.programs.simplify import simplified
 
 #: CUDA promises a kernel 4 kB of arguments. An array takes 16 bytes, and 16 for each axis.
 ARGUMENT_BYTES = 4096
@@ -24,10 +21,11 @@ ARGUMENT_BYTES = 4096
 _FLOAT16 = "#if __has_include(<cupy/float16.cuh>)\n#include <cupy/float16.cuh>\n#endif\n"
 
 
-def fused(program: Program, xp: Any) -> Program:
-    """Return a program that computes the same, with its steps on ``xp``'s arrays fused."""
-    program = simplified(opened(program, xp))
-    return replace(program, steps=Scheduler(program).steps)
+class Line(FunctionNode, kind="elementwise"):
+    """One formula, on its way into a kernel. None among the operands is the next input."""
+
+    def __init__(self, formula: Formula, operands: tuple[Any, ...], dtype: Any) -> None:
+        self.formula, self.operands, self.dtype = formula, operands, dtype
 
 
 class Scheduler:

@@ -1,0 +1,137 @@
+"""For the CPU: each stretch of steps that can be lowered becomes one call of built C."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from minichain.checks.frames import warn
+from minichain.native import operations
+from minichain.native.c.cache import library_for
+from minichain.native.c.call import Native
+from minichain.native.c.compiler import Compiler, NoCompiler, find_compiler
+from minichain.native.c.source import source_of
+from minichain.native.lowering import Lowered, given, lower
+from minichain.native.primitives import Constant, Given, NotLowered, Primitive, needed_by
+from minichain.native.views import View
+from minichain.programs.program import Program, Step
+
+# The compiler's time grows faster than the length of a function.
+_MOST_STEPS = 2000
+# A step on NumPy may go ahead of a stretch, and so not cut it in two, up to this many bytes.
+_EARLY_BYTES = 2**22
+_warned: set[str] = set()
+
+
+def native(program: Program) -> Program:
+    """Return a program that computes the same, with as much as possible of it in C."""
+    try:
+        compiler = find_compiler()
+    except NoCompiler as error:
+        _warn_once(f"fuse=True runs on NumPy, because {error}.")
+        return replace(program, steps=[*_on_numpy(program.steps, "there is no C compiler")])
+    needed: set[Any] = set(program.results)
+    steps: list[Step] = []
+    for part in reversed([*_parts(program)]):
+        own = part.finished(needed, compiler) if isinstance(part, Stretch) else [part]
+        needed.update(slot for step in own for slot in step.reads)
+        steps += reversed(own)
+    return replace(program, steps=steps[::-1])
+
+
+def _parts(program: Program) -> Iterator["Step | Stretch"]:
+    stretch, early = Stretch(program), 0
+    for step in program.steps:
+        try:
+            stretch.add(step)
+        except NotLowered as reason:
+            made = (program.types[slot] for slot in step.writes)
+            early += sum(math.prod(kind.shape) * kind.dtype.itemsize for kind in made)
+            if early > _EARLY_BYTES or not stretch.written.isdisjoint(step.reads):
+                yield stretch
+                stretch, early = Stretch(program), 0
+            yield from _on_numpy([step], f"it {reason}")
+        if len(stretch.steps) >= _MOST_STEPS:
+            yield stretch
+            stretch, early = Stretch(program), 0
+    yield stretch
+
+
+class Stretch:
+    """Steps that follow one another, each with its primitives."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.steps: list[tuple[Step, Lowered]] = []
+        self.written: set[int] = set()
+        self._views: dict[int, View] = {}
+
+    def add(self, step: Step) -> None:
+        lowered = lower(step, [*map(self._view, step.reads)], self._program.types, [np.float16])
+        self.steps.append((step, lowered))
+        self.written.update(step.writes)
+        self._views.update(zip(step.writes, lowered.outputs, strict=True))
+
+    def _view(self, slot: int) -> View:
+        if slot not in self._views:
+            known, kind = self._program.constants.get(slot), self._program.types[slot]
+            if kind.on_gpu:
+                raise NotLowered("is on a GPU")
+            self._views[slot] = given(slot, kind) if known is None else operations.constant(known)
+        return self._views[slot]
+
+    def finished(self, needed: set[Any], compiler: Compiler) -> list[Step]:
+        """Return the steps that take this stretch's place, given what later ones need."""
+        # The C would have to copy a view, so NumPy makes those that are seen outside.
+        wanted, views = set(needed), list[Step]()
+        for step, lowered in reversed(self.steps):
+            is_view = not lowered.primitives and not lowered.checks
+            if is_view and not wanted.isdisjoint(step.writes):
+                wanted = wanted.difference(step.writes).union(step.reads)
+                views.insert(0, step)
+        writes = sorted(wanted & self.written)
+        checks = [check for _, lowered in self.steps for check in lowered.checks]
+        after = [*_on_numpy(views, "it only makes a view")]
+        if not writes and not checks:
+            return after
+
+        outputs = self._outputs(writes)
+        primitives = needed_by([*outputs, *checks])
+        steps, program = [step for step, _ in self.steps], self._program
+        read = dict.fromkeys(slot for step in steps for slot in step.reads)
+        reads = [
+            slot for slot in read if slot not in self.written and slot not in program.constants
+        ]
+        inputs = [self._views[slot].array for slot in reads]
+        source = source_of(primitives, inputs, outputs, compiler.processor)
+        try:
+            library = library_for(source.text, compiler)
+        except (OSError, RuntimeError) as error:
+            _warn_once(f"fuse=True runs on NumPy, because {compiler.name} failed: {error}")
+            return [*_on_numpy(steps, "the compiler failed")]
+        constants = {slot: program.constants[slot] for slot in read if slot in program.constants}
+        node = Native(Program(reads, constants, steps, writes, program.types), source, library)
+        return [Step(node, tuple(reads), tuple(writes), (), steps[-1].order), *after]
+
+    def _outputs(self, slots: list[int]) -> list[Primitive]:
+        """Give each slot an array of its own, which lies in memory as it did in eager mode."""
+        outputs: dict[Primitive, None] = {}
+        for slot in slots:
+            like = given(slot, self._program.types[slot])
+            view = operations.laid_out(self._views[slot], like)
+            if view.array in outputs or isinstance(view.array, Given | Constant):
+                view = operations.mapped("astype", view.dtype, view, like=like)
+            outputs[view.array] = None
+        return [*outputs]
+
+
+def _on_numpy(steps: Any, reason: str) -> Iterator[Step]:
+    return (step._replace(remark=f"on NumPy: {reason}") for step in steps)
+
+
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warn(message)

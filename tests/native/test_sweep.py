@@ -1,0 +1,102 @@
+"""The table of functions under fuse=True, through order 4, on inputs that no recording saw."""
+
+import numpy as np
+import pytest
+
+import minichain
+import minichain.functions as F
+from minichain import Variable
+from tests.functions.accuracy import test_long_sums as long_sums
+from tests.functions.accuracy.test_sweep import derivatives as along_lines
+from tests.functions.accuracy.test_sweep import every_formula, faults
+from tests.functions.cases import CASES
+from tests.functions.orders import cotangent, derivatives
+from tests.functions.test_sweep import assert_same
+from tests.native.support import fused, left_to_numpy, needs_compiler, retreats
+from tests.transforms.jit.test_jit_sweep import decoys, four_orders
+
+pytestmark = needs_compiler
+
+
+@pytest.mark.sweep(16)
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_four_orders_as_one_program(case):
+    f = case.bind()
+    compiled = fused(lambda *xs: four_orders(f, xs), *map(Variable, decoys(case)))
+    with retreats() as again:
+        found = compiled(*map(Variable, case.inputs()))
+    assert (compiled.fallback_reason, again) == (None, [])
+    expected = derivatives(f, case.inputs(), 4)
+    assert_same([[y.array for y in ys] for ys in found], expected, 1e-13)
+
+
+@pytest.mark.parametrize(
+    "function",
+    """linear convolution_2d deconvolution_2d max_pooling_2d average_pooling_2d prelu softmax
+    softmax_cross_entropy layer_normalization batch_normalization lstm gelu embed_id concat pad
+    attention""".split(),
+)
+@pytest.mark.sweep(6)
+def test_the_usual_layers_leave_nothing_to_numpy(function):
+    case = next(case for case in CASES if case.function == function)
+    f = case.bind()
+
+    def gradients(*xs):
+        return minichain.grad([sum(F.sum(y * y) for y in f(*xs))], xs)
+
+    assert left_to_numpy(fused(gradients, *map(Variable, decoys(case)))) == {}
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("case", CASES[::8], ids=repr)
+def test_a_backward_pass_from_outside(case):
+    f = case.bind()
+
+    def gradients(g, arrays):
+        xs = [Variable(array) for array in arrays]
+        ys = g(*xs)
+        gxs = minichain.grad(ys, xs, [cotangent(1, i, y.shape) for i, y in enumerate(ys)])
+        return [[np.zeros(()) if gx is None else gx.array for gx in gxs]]
+
+    compiled = minichain.jit(f, fuse=True)
+    for _ in "record forward", "record it again", "record backward":
+        gradients(compiled, decoys(case))
+    assert_same(gradients(compiled, case.inputs()), gradients(f, case.inputs()), 1e-13)
+
+
+def natively(f, points, directions):
+    """All five orders as one program. Each row goes alone, or one NaN would send all to NumPy."""
+    compiled = minichain.jit(lambda *pair: along_lines(f, *pair), fuse=True)
+    wide = [(x[None].repeat(33, 0), v[None].repeat(33, 0)) for x, v in zip(points, directions)]  # noqa: B905
+    for _ in range(2):
+        compiled(np.full_like(wide[0][0], 0.5), wide[0][1])
+    rows = [compiled(*pair).array for pair in wide]
+    assert compiled.fallback_reason is None
+    np.testing.assert_array_equal([row[0] for row in rows], [row[-1] for row in rows])
+    return minichain.as_variable(np.stack([row[0] for row in rows]))
+
+
+@pytest.mark.filterwarnings("ignore:A derivative is NaN")
+@pytest.mark.sweep(6)
+@every_formula
+@pytest.mark.parametrize("dtype", "fd")
+def test_the_accuracy_rule(formula, dtype):
+    assert faults(formula, dtype, differentiate=natively) == []
+
+
+@pytest.mark.sweep(8)
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize("name", [*long_sums.SUMS, *long_sums.MEANS])
+def test_long_sums(name, layout, dtype):
+    row, x = long_sums.long_array(dtype, layout)
+    if name == "batch_normalization":  # the table reads its running mean, which jit refuses
+        compiled = fused(lambda x: F.batch_normalization(x, np.ones(2), np.zeros(2)), x)
+        return np.testing.assert_allclose(compiled(x).array, 0, atol=1e3 * np.finfo(dtype).eps)
+    compiled = fused((long_sums.SUMS | long_sums.MEANS)[name], x)
+    found, total = compiled(x), long_sums.N if name in long_sums.SUMS else 1
+    assert compiled.fallback_reason is None
+    if dtype == "d" and name == "einsum of three":  # "Nothing wider than float64"
+        np.testing.assert_allclose(found.array, total * row, total * np.finfo(dtype).eps)
+    else:
+        long_sums.assert_accurate(found, total * row[: found.size], dtype)
