@@ -33,21 +33,16 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _put_together(structure, iter(leaves))
 
 
-def assembler(structure: Structure, picks: Iterable[int]) -> Callable[[list[Any]], Any]:
+def assembler(structure: Structure, picks: Iterator[int]) -> Callable[[list[Any]], Any]:
     """Return a quick :func:`unflatten` for one structure, whose leaves it picks from a list."""
-    remaining = iter(picks)
-
-    def for_part(part: Structure) -> Callable[[list[Any]], Any]:
-        if part is None:
-            return itemgetter(next(remaining))
-        kind, keys, parts = part
-        if (kind is tuple or kind is list) and len(parts) > 1 and not any(parts):
-            pick = itemgetter(*islice(remaining, len(parts)))
-            return pick if kind is tuple else lambda values: [*pick(values)]
-        makers = [*map(for_part, parts)]
-        return lambda values: _container(kind, keys, [make(values) for make in makers])
-
-    return for_part(structure)
+    if structure is None:
+        return itemgetter(next(picks))
+    kind, keys, parts = structure
+    if (kind is tuple or kind is list) and len(parts) > 1 and not any(parts):
+        pick = itemgetter(*islice(picks, len(parts)))
+        return pick if kind is tuple else lambda values: [*pick(values)]
+    makers = [assembler(part, picks) for part in parts]
+    return lambda values: _container(kind, keys, [make(values) for make in makers])
 
 
 def is_branch(tree: Any, longest: int = maxsize) -> bool:

@@ -27,6 +27,8 @@ is_given: Callable[[Variable], bool] = attrgetter("_is_given")
 is_exposed: Callable[[Variable], bool] = attrgetter("_exposed")
 #: Return its node, or None if it has never been in a graph. ``x.node`` would make one.
 node_if_any: Callable[[Variable], VariableNode | None] = attrgetter("_node")
+#: Return its array, its node if it has one, and its name, in one quick call.
+parts_of: Callable[[Variable], tuple[Any, ...]] = attrgetter("_array", "_node", "_name")
 #: Return its ``grad_var``, and do not make jit give up.
 stored_gradient: Callable[[Variable], Variable | None] = attrgetter("_grad_var")
 

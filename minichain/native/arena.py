@@ -7,8 +7,21 @@ from collections.abc import Collection, Sequence
 from minichain.native.loops import Loop
 from minichain.native.primitives import Constant, Given, Primitive
 
-#: A cache line, and the longest vector.
-ALIGNMENT = 64
+
+def aligned(nbytes: int) -> int:
+    """Round up to a cache line, which is also the longest vector."""
+    return -(-nbytes // 64) * 64
+
+
+def last_reads(loops: Sequence[Loop]) -> dict[Primitive, int]:
+    """Return the last loop to read each array from memory. Other values stay in registers."""
+    return {
+        x: number
+        for number, loop in enumerate(loops)
+        for primitive in loop.primitives
+        for x in primitive.reads
+        if x not in loop.primitives
+    }
 
 
 class Arena:
@@ -21,12 +34,7 @@ class Arena:
     def __init__(
         self, loops: Sequence[Loop], results: Collection[Primitive], scratch: Sequence[int]
     ) -> None:
-        last_read: dict[Primitive, int] = {}
-        for number, loop in enumerate(loops):
-            for primitive in loop.primitives:
-                last_read.update((x, number) for x in primitive.reads if x not in loop.primitives)
-        #: The arrays that reach memory. The others stay in registers.
-        self.stored = {*last_read, *results}
+        last_read = last_reads(loops)
         # A primitive that changes a few elements of its base takes over that one's memory.
         self._heirs: dict[Primitive, Primitive] = {}
         for number, loop in reversed(list(enumerate(loops))):
@@ -47,7 +55,7 @@ class Arena:
             for x in (x for primitive in loop.primitives for x in (*primitive.reads, primitive)):
                 owner = self.owner(x)
                 is_temporary = not isinstance(owner, Given | Constant) and owner not in results
-                if x in self.stored and is_temporary and owner not in self.offsets:
+                if x in last_read and is_temporary and owner not in self.offsets:
                     ending[last_read[owner]].append(block := self._take(owner.nbytes))
                     self.offsets[owner] = block[0]
             ending[number].append(block := self._take(scratch[number]))
@@ -61,7 +69,7 @@ class Arena:
 
     def _take(self, nbytes: int) -> tuple[int, int]:
         """Return the start and the end of the first gap that is large enough."""
-        nbytes, start = -(-nbytes // ALIGNMENT) * ALIGNMENT, 0
+        nbytes, start = aligned(nbytes), 0
         for taken, end in self._taken:
             if taken - start >= nbytes:
                 break

@@ -57,7 +57,7 @@ _OF_ONE = {
     "absolute": "a <= 0 ? (T)(0 - a) : a",
     "sign": "a != a ? a : (T)((a > 0) - (a < 0))",
     "isnan": "a != a",
-    "isinf": "a == a && a - a != 0",
+    "isinf": "(a == a) & (a - a != 0)",
     "isfinite": "a - a == 0",
     "logical_not": "a == 0",
     "astype": "(T)a",
@@ -67,24 +67,27 @@ _OF_ONE = {
 }
 _OPERATORS = """add + subtract - multiply * divide / less < less_equal <= greater > greater_equal >=
     equal == not_equal != bitwise_and & bitwise_or | bitwise_xor ^""".split()
+# || and && would be branches, and a loop with branches is not vectorised.
 _OF_TWO = {
     **{name: f"a {sign} b" for name, sign in zip(_OPERATORS[::2], _OPERATORS[1::2], strict=True)},
-    "logical_and": "a != 0 && b != 0",
-    "logical_or": "a != 0 || b != 0",
-    "maximum": "a > b || a != a ? a : b",
-    "minimum": "a < b || a != a ? a : b",
+    "logical_and": "(a != 0) & (b != 0)",
+    "logical_or": "(a != 0) | (b != 0)",
+    "maximum": "(a > b) | (a != a) ? a : b",
+    "minimum": "(a < b) | (a != a) ? a : b",
 }
 _EXPRESSIONS = {**OF_FLOATS, **_OF_ONE, **_OF_TWO, "where": "a ? b : c"}
 FORMULAS = {name: Formula(name, expression) for name, expression in _EXPRESSIONS.items()}
 
 
 def literal(number: Any) -> str:
-    """Write a NumPy scalar so that C reads the same value, of the same type."""
+    """Write a NumPy scalar so that C reads the same value."""
     ctype = C_TYPES[number.dtype]
     if ctype == "bool":
         return "true" if number else "false"
     if number.dtype.kind != "f":
-        return f"({ctype}){number}"
+        is_lowest = number == np.iinfo(np.int64).min  # which is too large without its sign
+        text = f"{number + 1}LL - 1" if is_lowest else f"{number}{'u' * (ctype == 'unsigned int')}"
+        return f"({text})" if number < 0 else text
     if not math.isfinite(number):
         return f"({ctype})({0.0 if number != number else math.copysign(1, number)} / 0.0)"
     text = repr(float(number)) if ctype == "double" else f"{np.float32(number)!s}f"

@@ -27,7 +27,7 @@ _MOST_LINES, _MOST_VIEWS = 48, 16
 # To wait for a later loop keeps a primitive's operands alive. This many bytes more may be.
 _SPARE_BYTES = 2**15
 # These take so long that they must fill the processor's vectors, which a short row does not.
-_COSTLY, _SHORT_ROW = {"exp", "expm1", "tanh", "log", "log1p", "sin", "cos"}, 16
+_COSTLY, _SHORT_ROW = {"exp", "expm1", "tanh", "log", "log1p", "sin", "cos", "ndtr"}, 16
 
 
 class Loop:
@@ -51,6 +51,8 @@ class Loop:
             return False
         if isinstance(new, Scatter | Product) or isinstance(members[-1], Product):
             return False
+        if isinstance(new, Reduce) and _is_larger_than_its_operands(new.views[0].array):
+            return False  # its operand must find room in the loop, or it would fill the memory
         everyone = [new, *members]
         for member in members:
             own = [view for view in member.views if view.array is new]
@@ -76,6 +78,11 @@ def _cuts(primitive: Primitive) -> set[int]:
     views += [primitive.place] if isinstance(primitive, Gather) else []
     lengths = ([n for n, _ in reversed(view.runs())] for view in views)
     return {1, *(cut for own in lengths for cut in accumulate(own, mul))}
+
+
+def _is_larger_than_its_operands(primitive: Primitive) -> bool:
+    sizes = [x.nbytes for x in primitive.reads]
+    return isinstance(primitive, Map) and primitive.nbytes > _SPARE_BYTES + 2 * sum(sizes)
 
 
 def _is_costly(primitive: Primitive) -> bool:

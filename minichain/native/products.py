@@ -62,7 +62,10 @@ def contracted(a: View, b: View, shape: Shape, kept: int) -> View:
     """Sum ``a * b`` over all but the first axes of ``shape``. Some may come back split."""
     dtype = np.result_type(a.dtype, b.dtype)
     a, b = cast(a, dtype).broadcast(shape), cast(b, dtype).broadcast(shape)
-    if dtype.kind != "f" or math.prod(shape[kept:]) < 2 or not a.size:
+    # A tile needs neighbouring results that share a factor, as those in a row of a matrix do.
+    last = max((i for i in range(kept) if shape[i] > 1), default=None)
+    shares = last is not None and not (a.strides[last] and b.strides[last])
+    if dtype.kind != "f" or math.prod(shape[kept:]) < 2 or not a.size or not shares:
         return reduced("sum", ufunc(np.multiply, a, b), tuple(range(kept, len(shape))))
     if a.size > MOST_MULTIPLICATIONS:
         raise NotLowered("is a large matrix product, for which BLAS can use several cores")

@@ -6,11 +6,12 @@ learning rate, is an input of the program, so that nothing is built again.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minichain.backend.arrays import peek
+from minichain.backend.arrays import Shape, peek
 from minichain.checks.frames import is_ours
 from minichain.core.access import give_array, stored_gradient, values_of
 from minichain.core.function_node import Arrays, FunctionNode
@@ -30,63 +31,61 @@ class _Rule(NamedTuple):
     numbers: tuple[Any, ...]
 
 
-class Update(FunctionNode, kind="other"):
-    """Takes the numbers, the weights, the gradients and the states.
+class _Entry(NamedTuple):
+    """One Parameter. A frozen one has no rule."""
 
-    Returns each enabled rule's weight and state, and then the gradients if hooks have changed them.
+    rule: _Rule | None
+    #: Those of its state.
+    names: tuple[str, ...]
+    shape: Shape
+    dtype: Any
+    state_dtype: Any
+
+
+class Update(FunctionNode, kind="other"):
+    """Takes the numbers, and then each Parameter's weight, gradient and state.
+
+    Returns each one's new weight and state, and then the gradients if hooks have changed them.
     """
 
-    def __init__(self, hooks: Sequence[Any], rules: Sequence[Any]) -> None:
-        #: The classes of the hooks. For each Parameter, None or its _Rule and its state's names.
-        self.hooks, self.rules = hooks, rules
+    def __init__(self, hooks: Sequence[Any], entries: Sequence[_Entry]) -> None:
+        self.hooks, self.entries = hooks, entries
 
     def forward(self, inputs: Arrays) -> Arrays:
-        numbers, count, outputs = inputs[0], len(self.rules), []
-        ws, gs, states = (
-            inputs[1 : count + 1],
-            inputs[count + 1 : 2 * count + 1],
-            inputs[2 * count + 1 :],
-        )
+        numbers, remaining, outputs = inputs[0], iter(inputs[1:]), []
+        parts = [[*islice(remaining, 2 + len(entry.names))] for entry in self.entries]
+        ws, gs = [own[0] for own in parts], [own[1] for own in parts]
         for position, hook in enumerate(self.hooks):
             gs = hook.changed(ws, gs, numbers[position])
-        remaining = iter(states)
-        for w, g, entry in zip(ws, gs, self.rules, strict=True):
-            if entry is not None:
-                (kind, is_fine, places), names = entry
-                state = {name: next(remaining).copy() for name in names}
-                own = [numbers[x] if type(x) is int else x for x in places]
-                outputs += [kind.moved(w, g, state, is_fine, own), *state.values()]
-        return *outputs, *gs[: count * bool(self.hooks)]
+        for (rule, names, *_), (w, _, *arrays), g in zip(self.entries, parts, gs, strict=True):
+            if rule is not None:
+                state = {name: x.copy() for name, x in zip(names, arrays, strict=True)}
+                own = [numbers[x] if type(x) is int else x for x in rule.numbers]
+                outputs += [rule.kind.moved(w, g, state, rule.is_fine, own), *state.values()]
+        return *outputs, *gs * bool(self.hooks)
 
 
 def can_fuse(params: Sequence[Parameter], hooks: Sequence[Any]) -> bool:
     """Whether all is minichain's own, and on the CPU. A user's code may do anything."""
     for param in params:
         rule, w = param.update_rule, peek(param)
-        if type(w) is not np.ndarray or not _is_built_in(type(rule)) or rule._hooks:
+        if type(w) is not np.ndarray or type(rule) not in ElementwiseRule.built_in or rule._hooks:
             return False
-        if stored_gradient(param) is None:
-            return False
-        for state in rule.state.values():
-            if type(state) is not np.ndarray or state.shape != w.shape:
+        for x in rule.state.values():
+            if type(x) is not np.ndarray or x.shape != w.shape:
                 return False
-    return all(is_ours(hook) and hasattr(hook, "changed") for hook in hooks)
-
-
-@lru_cache(maxsize=64)
-def _is_built_in(rule: type) -> bool:
-    return issubclass(rule, ElementwiseRule) and is_ours(object.__new__(rule))
+    return not hooks or all(is_ours(hook) and hasattr(hook, "changed") for hook in hooks)
 
 
 def update_together(params: Sequence[Any], hooks: Sequence[Any]) -> None:
-    """Do what the hooks and then each Parameter's rule would."""
-    numbers = [hook.number for hook in hooks]
-    rules: list[Any] = []
-    states: list[Any] = []
+    """Do what the hooks and then each Parameter's rule would. All must have gradients."""
+    numbers, arrays, entries = [hook.number for hook in hooks], [], []
     shared: Any = None
     for param in params:
-        if not (rule := param.update_rule).enabled:
-            rules.append(None)
+        rule, w = param.update_rule, values_of(param)
+        arrays += w, peek(stored_gradient(param))
+        if not rule.enabled:
+            entries.append((None, (), w.shape, w.dtype, None))
             continue
         rule.t += 1
         if not rule.state:
@@ -94,22 +93,21 @@ def update_together(params: Sequence[Any], hooks: Sequence[Any]) -> None:
         # Most rules have the same numbers as the one before, and those take time to work out.
         if shared != (shared := rule.likeness()):
             formula = _Rule(type(rule), rule.is_fine(), _placed(rule.numbers(), numbers))
-        rules.append((formula, tuple(rule.state)))
-        states += rule.state.values()
-    gradients = map(peek, map(stored_gradient, params))
-    arrays = np.array(numbers, np.float64), *map(values_of, params), *gradients, *states
-    kinds = tuple([(x.shape, x.dtype) for x in arrays])
-    outputs = iter(_built(tuple(map(type, hooks)), tuple(rules), kinds)(arrays))
+        arrays += rule.state.values()
+        entries.append((formula, (*rule.state,), w.shape, w.dtype, arrays[-1].dtype))
+    run = _built((*map(type, hooks),), (*entries,), len(numbers))
+    outputs = iter(run([np.array(numbers, np.float64), *arrays]))
     for param in params:
         if (rule := param.update_rule).enabled:
             give_array(param, next(outputs))
-            rule.state.update(zip(rule.state, outputs))  # noqa: B905
-    for param, gradient in zip(params, outputs):  # noqa: B905
-        param.grad = gradient
+            for name in rule.state:
+                rule.state[name] = next(outputs)
+    for param in params if hooks else ():
+        param.grad = next(outputs)
 
 
 def _placed(own: Sequence[Any], numbers: list[float]) -> tuple[Any, ...]:
-    places = []
+    places: list[Any] = []
     for x in own:
         if x is None or type(x) is bool:
             places.append(x)
@@ -120,17 +118,15 @@ def _placed(own: Sequence[Any], numbers: list[float]) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=32)
-def _built(hooks: tuple[Any, ...], rules: tuple[Any, ...], kinds: tuple[Any, ...]) -> Runner:
-    count, given = len(rules), [SlotType(shape, dtype, False) for shape, dtype in kinds]
-    ws, gs, states = (
-        given[1 : count + 1],
-        given[count + 1 : 2 * count + 1],
-        iter(given[2 * count + 1 :]),
-    )
-    made = []
-    for w, entry in zip(ws, rules, strict=True):
-        made += [] if entry is None else [w, *(next(states) for _ in entry[1])]
-    made += gs * bool(hooks)
-    slots = range(len(given) + len(made))
-    step = Step(Update(hooks, rules), tuple(slots[: len(given)]), tuple(slots[len(given) :]))
-    return runner(fused(Program(step.reads, {}, [step], step.writes, given + made)))
+def _built(hooks: tuple[type, ...], plain_entries: tuple[Any, ...], n_numbers: int) -> Runner:
+    entries = [_Entry(*entry) for entry in plain_entries]
+    given, made, gradients = [SlotType((n_numbers,), np.dtype(np.float64), False)], [], []
+    for rule, names, shape, dtype, state_dtype in entries:
+        weight = SlotType(shape, dtype, False)
+        state = [SlotType(shape, state_dtype, False)] * len(names)
+        given += [weight, weight, *state]
+        made += [weight, *state] * (rule is not None)
+        gradients += [weight] * bool(hooks)
+    types = [*given, *made, *gradients]
+    reads, writes = tuple(range(len(given))), tuple(range(len(given), len(types)))
+    return runner(fused(Program(reads, {}, [Step(Update(hooks, entries), reads, writes)], writes, types)))

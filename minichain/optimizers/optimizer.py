@@ -187,11 +187,14 @@ class GradientMethod(Optimizer):
             if stored_gradient(param) is None:
                 param.zerograd()
         hooks = self._hooks_at("pre")
-        if hooks and not (fuse and can_fuse(params, hooks)):
+        together = fuse and can_fuse(params, hooks)
+        if hooks and not together:
             self.call_hooks("pre")
-            hooks = []
+            # A user's hook may have done anything, even dropped a gradient.
+            has_gradients = all(stored_gradient(param) is not None for param in params)
+            hooks, together = [], fuse and has_gradients and can_fuse(params, [])
         vars(self)["t"] = self.t + 1
-        if hooks or (fuse and can_fuse(params, hooks)):
+        if together:
             update_together(params, hooks)
         else:
             for param in params:

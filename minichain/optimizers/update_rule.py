@@ -184,6 +184,12 @@ class ElementwiseRule(UpdateRule):
     """The built-in rules: each state has the Parameter's shape and starts at zero."""
 
     state_names: tuple[str, ...] = ()
+    #: minichain's own subclasses, which compute in :meth:`moved` and nowhere else.
+    built_in: set[type] = set()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("minichain."):
+            cls.built_in.add(cls)
 
     def init_state(self, param: Parameter) -> None:
         with beside(peek(param)):

@@ -6,6 +6,7 @@ from operator import call
 from typing import Any
 
 from minichain.backend.tree import flatten
+from minichain.core.access import node_if_any
 from minichain.core.backprop import reachable
 from minichain.core.variable import Variable
 from minichain.parameter import Parameter
@@ -52,6 +53,7 @@ class Guards:
         slots = [*map(recorder.slot, signature.inputs)]
         #: The positions of the inputs that the program reads.
         self.used = {i for i, slot in enumerate(slots) if slot in used}
+        self._used_variables = [i for i in self.used if not signature.inputs[i].stands_for_array]
         targets = recorder.targets
         self._targets = targets and [i for i, slot in enumerate(slots) if slot in targets]
 
@@ -85,7 +87,8 @@ class Guards:
         """Whether a gradient taken inside the function would flow on, behind its inputs."""
         if self._targets is not None and not self._targets:
             return False
-        computed = [x.node for i in self.used if getattr(x := inputs[i], "creator", None)]
+        nodes = [node_if_any(inputs[i]) for i in self._used_variables]
+        computed = [node for node in nodes if node and node.creator]
         if not computed or self._targets is None:
             return bool(computed)
         targets = {inputs[i].node for i in self._targets}

@@ -58,7 +58,7 @@ def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Resul
         for i, x in enumerate(leaves)
     ]
     outputs = [_output(*item) for item in new.values()]
-    return Results(outputs, fixed, assembler(structure, picks)), [x for x, _ in new.values()]
+    return Results(outputs, fixed, assembler(structure, iter(picks))), [x for x, _ in new.values()]
 
 
 def _output(x: Any, is_returned: bool) -> Output:

@@ -19,11 +19,10 @@ from operator import is_
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from minichain.backend.arrays import is_numeric_array, on_gpu, peek
 from minichain.backend.identity import identity_of
 from minichain.backend.tree import LONGEST, is_branch
+from minichain.core.access import parts_of
 from minichain.core.variable import Variable
 from minichain.tracing.fingerprint import Fingerprint
 from minichain.tracing.fingerprint.search import FUNCTION_PARTS, MISSING, cell_contents
@@ -37,10 +36,12 @@ class Shortcut:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._names: dict[str, Any] = {"peek": peek, "identity_of": identity_of}
+        self._names: dict[str, Any] = {"parts_of": parts_of, "identity_of": identity_of}
         self._names.update(is_=is_, MISSING=MISSING)
         # By the id of each distinct array or node: its name, and that of its input.
         self._inputs: dict[int, tuple[str, str]] = {}
+        # The names of the nests and inputs that were checked already, each kept alive for its id.
+        self._met: dict[Any, tuple[str, Any]] = {}
 
     def _constant(self, value: Any) -> str:
         self._names[name := f"c{len(self._names)}"] = value
@@ -102,44 +103,52 @@ class Shortcut:
     def _like(self, name: str, example: Any, is_argument: bool) -> None:
         """Check what ``Signature`` would describe."""
         other_type = f"type({name}) is not {self._constant(type(example))}"
-        if is_branch(example, LONGEST) if is_argument else is_branch(example):
+        is_nest = is_branch(example, LONGEST) if is_argument else is_branch(example)
+        is_input = isinstance(example, Variable) or (is_argument and is_numeric_array(example))
+        if (is_nest or is_input) and (key := (id(example), is_nest and is_argument)) in self._met:
+            return self._give_up_if(f"{name} is not {self._met[key][0]}")
+        if is_input or (is_nest and example):
+            self._met[key] = name, example
+        if is_nest:
             self._give_up_if(other_type)
             if isinstance(example, dict):
                 self._give_up_if(f"tuple({name}) != {self._constant(tuple(example))}")
                 name, example = f"{name}.values()", example.values()
             for own, item in zip(self._unpacked(name, example), example, strict=True):
                 self._like(own, item, is_argument)
-        elif isinstance(example, Variable) and peek(example) is None:
-            self._give_up_if(other_type, f"peek({name}) is not None")
         elif isinstance(example, Variable):
-            self._give_up_if(other_type, *self._unlike(f"(array := peek({name}))", peek(example)))
-            node, own = example.node, self._local()
-            self._give_up_if(
-                f"({own} := {name}.node).requires_grad != {node.requires_grad}",
-                f"({own}.severed_at is None) != {node.severed_at is None}",
-                f"{name}.name != {self._constant(example.name)}",
-            )
-            self._note_input(id(node), own, name)
-        elif is_argument and is_numeric_array(example):
-            self._give_up_if(*self._unlike(f"(array := {name})", example))
-            self._note_input(id(example), name, name)
+            self._give_up_if(other_type)
+            self._like_variable(name, example)
+        elif is_input:
+            self._give_up_if(*self._unlike(name, example))
+            self._inputs[id(example)] = name, name
         else:
-            same, key = self._constant(example), self._constant(identity_of(example))
-            self._give_up_if(f"{name} is not {same} and identity_of({name}) != {key}")
+            same, described = self._constant(example), self._constant(identity_of(example))
+            self._give_up_if(f"{name} is not {same} and identity_of({name}) != {described}")
 
-    def _unlike(self, array: str, example: np.ndarray) -> list[str]:
-        moved = [f"array.device.id != {example.device.id}"] if on_gpu(example) else []  # type: ignore[attr-defined]
+    def _like_variable(self, name: str, example: Variable) -> None:
+        own = self._local()
+        self._lines.append(f"array, {own}, name = parts_of({name})")
+        if peek(example) is None:
+            return self._give_up_if("array is not None")
+        node = example.node
+        self._give_up_if(
+            *self._unlike("array", peek(example)),
+            f"({own} := {own} or {name}.node).requires_grad != {node.requires_grad}",
+            f"{own}.severed_at is {'not ' * (node.severed_at is None)}None",
+            f"name != {self._constant(example.name)}",
+        )
+        if id(node) in self._inputs:  # two Variables at one place in a graph
+            self._give_up_if(f"{own} is not {self._inputs[id(node)][0]}")
+        self._inputs.setdefault(id(node), (own, name))
+
+    def _unlike(self, array: str, example: Any) -> list[str]:
         return [
             f"type({array}) is not {self._constant(type(example))}",
-            f"array.shape != {self._constant(example.shape)}",
-            f"array.dtype is not {self._constant(example.dtype)}",
-            *moved,
+            f"{array}.shape != {example.shape}",
+            f"{array}.dtype is not {self._constant(example.dtype)}",
+            *([f"{array}.device.id != {example.device.id}"] if on_gpu(example) else []),
         ]
-
-    def _note_input(self, key: int, place: str, name: str) -> None:
-        if key in self._inputs:
-            self._give_up_if(f"{place} is not {self._inputs[key][0]}")
-        self._inputs.setdefault(key, (place, name))
 
     def function(self) -> Callable[[Any], list[Any] | None]:
         """Return the function from a call's arguments to the program's inputs, or to None."""

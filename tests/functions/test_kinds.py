@@ -74,9 +74,9 @@ def test_the_steps_that_only_programs_have():
     assert {type(step.function).__name__ for step in program.steps} >= ONLY_IN_PROGRAMS
 
 
-ONLY_IN_PROGRAMS = {"ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
+ONLY_IN_PROGRAMS = {"Update", "ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
 ONLY_ON_A_GPU = {"ReLUGrad3", "FusedRReLU"}
-ONLY_ONCE_IMPORTED = {"Line", "Method", "Fused"}  # by fusion, which tests/gpu checks
+ONLY_ONCE_IMPORTED = {"Line", "Method", "Fused", "Native"}  # by native/, which has its own tests
 NO_PROMISE = {"Forget", "CompiledGraph", "FunctionAdapter", "FirstOrderOnly", "Implicit"}
 
 

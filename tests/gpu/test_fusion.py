@@ -54,7 +54,7 @@ def test_a_run_is_one_kernel_whose_source_the_program_shows(gpu):
         "| float r0 = in0 * 2.0f;",
         "| float r1 = exp(in1);",
         "| float r2 = r0 + r1;",
-        "| float r3 = r2 > 0.0f || r2 != r2 ? r2 : 0.0f;",
+        "| float r3 = (r2 > 0.0f) | (r2 != r2) ? r2 : 0.0f;",
         "| out0 = r3;",
     ]
     assert "6 lines of generated code" in str(explain.draw(compiled).to_dot())

@@ -81,7 +81,7 @@ def test_a_long_program_with_forget_runs_in_the_memory_of_eager_mode():
     # Python's table of interned strings may grow by megabytes during one recording, but not both.
     recording = min(peak(lambda: compiled(y)), peak(lambda: again(y)))
     assert recording < 12  # which is the recording's Python objects
-    compiled(y)
+    compiled(y), compiled(y)  # the second recording, and the call that makes it a function
     assert peak(lambda: compiled(y)) <= peak(lambda: slope(y))
     assert_allclose(compiled(y).array, slope(y).array, 1e-14)
 

@@ -15,7 +15,9 @@ HEADERS = Path(__file__).parent
 _FLAGS = (
     "-std=gnu11 -O2 -fPIC -shared -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math"
 )
-_FOR_GCC = "-ftree-vectorize -fvect-cost-model=dynamic -ffp-contract=off"
+# The first two keep gcc from turning `a ? b : c` into branches, which it then cannot vectorise.
+_FOR_GCC = """-fno-thread-jumps -fno-tree-pre -ftree-vectorize -fvect-cost-model=dynamic
+    -ffp-contract=off"""
 # clang then joins a * b + c only within one statement, and a loop has one for each operation.
 _FOR_CLANG = "-ffp-contract=on"
 _ADVICE = (

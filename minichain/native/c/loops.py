@@ -1,5 +1,6 @@
 """One fused loop as a C function, in plain scalar code that the compiler can vectorise."""
 
+import itertools
 import math
 from collections.abc import Collection
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from minichain.backend.reduce import SHORT_SUM
-from minichain.native.c.writer import Function, index
-from minichain.native.formulas import C_TYPES, literal
+from minichain.native.arena import aligned
+from minichain.native.c.writer import Function, index, shifted, stored_type
+from minichain.native.formulas import C_TYPES, FORMULAS, literal
 from minichain.native.loops import Loop
 from minichain.native.operations import COPY
 from minichain.native.primitives import Check, Gather, Map, Primitive, Reduce, Scatter
@@ -52,23 +54,25 @@ class _Printer:
     # One turn of the loop
 
     def _body(self) -> None:
-        line, names = self.function.line, dict[Any, str]()
+        line, names, numbers = self.function.line, dict[Any, str](), itertools.count()
         if any(isinstance(p, Map) and "frexp" in p.formula.expression for p in self._primitives):
             line("int exponent;")
 
         def define(key: Any, dtype: Any, expression: str) -> str:
-            names[key] = f"r{len(names)}"
+            names[key] = f"r{next(numbers)}"
             line(f"{C_TYPES[dtype]} {names[key]} = {expression};")
             return names[key]
 
         def value(x: Any) -> str:
             if not isinstance(x, View):
-                return literal(x)
+                return _literal(x)
             return names.get(x.array) or names.get(x) or define(x, x.dtype, self._element(x))
 
         for p in self._primitives:
             operands = [*map(value, p.operands)]
-            if isinstance(p, Map):
+            if isinstance(p, Map) and p.formula is COPY and p.operands[0].dtype == p.dtype:
+                names[p] = operands[0]
+            elif isinstance(p, Map):
                 if beyond := _beyond_c(p, operands[0]):
                     self._check(beyond)
                 define(p, p.dtype, p.formula.written_for(operands, C_TYPES[p.dtype]))
@@ -147,16 +151,18 @@ class _Printer:
         return self._is_long(p) and p.dtype == np.float64  # nothing is wider
 
     def _start(self) -> None:
+        f, offset = self.function, 0
         for p in self._reductions:
-            ctype, first = "double" if self._is_long(p) else C_TYPES[p.dtype], literal(_neutral(p))
+            dtype, first = np.dtype(float) if self._is_long(p) else p.dtype, _literal(_neutral(p))
             for total in [self._total(p), *[self._total(p, "lost")] * self._keeps_losses(p)]:
                 if self._width == 1:
-                    self.function.line(f"{ctype} {total} = {first};")
+                    f.line(f"{C_TYPES[dtype]} {total} = {first};")
                     continue
-                ctype = "unsigned char" if ctype == "bool" else ctype
-                self.function.line(f"{ctype} {total.replace('lane', str(self._width))};")
-                head = f"for (long lane = 0; lane < {self._width}; lane++)"
-                self.function.line(f"{head} {total} = {first};")
+                # Not a local array: with AVX, gcc 12 can misalign the stack under one, and crash.
+                place = shifted("scratch", str(offset))
+                f.line(f"{stored_type(dtype)} *{total.removesuffix('[lane]')} = {place};")
+                f.line(f"for (long lane = 0; lane < {self._width}; lane++) {total} = {first};")
+                f.scratch = offset = offset + aligned(self._width * dtype.itemsize)
 
     def _accumulation(self, p: Reduce, total: str, term: str) -> str:
         if self._keeps_losses(p):
@@ -172,10 +178,17 @@ class _Printer:
         if self._width > 1:
             result = f"whole{self._reductions.index(p)}"
             is_sum = p.how == "sum" and p.dtype.kind == "f"
-            f.line(f"{'double' if is_sum else C_TYPES[p.dtype]} {result} = {literal(_neutral(p))};")
+            f.line(f"{'double' if is_sum else C_TYPES[p.dtype]} {result} = {_literal(_neutral(p))};")
             with f.loop("lane", self._width):
                 f.line(_combination(p, result, self._final(p)))
         f.line(f"{self._output(p)} = {result};")
+
+
+def _literal(number: Any) -> str:
+    if np.isfinite(number):
+        return literal(number)
+    name = "NAN" if number != number else "INFINITY" if number > 0 else "(-INFINITY)"
+    return name if number.dtype == np.float32 else f"(double){name}"
 
 
 def _lanes(length: int, has_more_rows: bool) -> int:
@@ -188,8 +201,7 @@ def _lanes(length: int, has_more_rows: bool) -> int:
 def _combination(p: Reduce, total: str, term: str) -> str:
     if p.how == "sum":
         return f"{total} {'|' if p.dtype.kind == 'b' else '+'}= {term};"
-    wins = f"{term} {'>' if p.how == 'max' else '<'} {total}"
-    return f"{total} = {wins}{f' || {term} != {term}' * (p.dtype.kind == 'f')} ? {term} : {total};"
+    return f"{total} = {FORMULAS[p.how + 'imum'].written_for([term, total], '')};"
 
 
 def _neutral(p: Reduce) -> Any:
@@ -203,8 +215,8 @@ def _neutral(p: Reduce) -> Any:
 def _beyond_c(p: Map, a: str) -> str | None:
     """Return the condition on which C would not give NumPy's result, if there is one."""
     if p.formula.name in ("sin", "cos"):
-        return f"fabs({a}) > {literal(p.dtype.type(_LARGEST_ANGLE))} && fabs({a}) < INFINITY"
+        return f"(fabs({a}) > {literal(p.dtype.type(_LARGEST_ANGLE))}) & (fabs({a}) < INFINITY)"
     if p.formula is COPY and p.operands[0].dtype.kind == "f" and p.dtype.kind in "iu":
         limits = np.iinfo(p.dtype)
-        return f"!({a} > {limits.min - 1.0} && {a} < {limits.max + 1.0})"
+        return f"!(({a} > {limits.min - 1.0}) & ({a} < {limits.max + 1.0}))"
     return None

@@ -49,6 +49,19 @@ INLINE long last_tile_overlaps(long start, long size, long length) {
 #include "vectors.h"
 #undef T
 
+INLINE double normcdf_double(double x) { return 0.5 * erfc(-0.7071067811865476 * x); }
+
+/* For GELU. The tail beyond z is t P(t) exp(-z**2 / 2), where t = 4 / (4 + z). P is the Chebyshev
+   fit of degree 9 for z up to 15, where floats end, and it is off by less than 3e-9. */
+INLINE float normcdf_float(float x) {
+  double z = __builtin_fabs(x), t = 4 / (4 + z);
+  double p = (((0.01607147336 * t - 0.06022585286) * t + 0.04611993723) * t + 0.0350751543) * t;
+  p = (((p + 0.007866203337) * t + 0.08885935964) * t + 0.07138857119) * t;
+  p = ((p + 0.09561157545) * t + 0.09948556838) * t + 0.09974801271;
+  double tail = t * p * exp_double(-0.5 * z * z);
+  return x < 0 ? tail : 1 - tail;
+}
+
 #define BY_TYPE(name, x) _Generic(x, float: name##_float, double: name##_double)
 #undef exp
 #undef expm1
@@ -68,4 +81,4 @@ INLINE long last_tile_overlaps(long start, long size, long length) {
 #define cos(x) BY_TYPE(sine, x)(x, 1)
 #define frexp(x, exponent) BY_TYPE(frexp, x)(x, exponent)
 #define ldexp(x, exponent) BY_TYPE(ldexp, x)(x, exponent)
-#define normcdf(x) (0.5 * erfc(-0.7071067811865476 * (x)))
+#define normcdf(x) BY_TYPE(normcdf, x)(x)

@@ -8,11 +8,12 @@ row or column of the tile. There are two ways to fill a vector:
 - *along* the terms of a sum, whose lanes are added up at the end.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 from minichain.native.c.compiler import Processor
-from minichain.native.c.writer import Function, index
+from minichain.native.c.writer import Function, index, shifted
 from minichain.native.formulas import C_TYPES
 from minichain.native.primitives import Product
 from minichain.native.views import View
@@ -90,62 +91,70 @@ class _Plan:
         """Estimate the time, in multiplications of vectors."""
         column = self._column
         vectors = self._n_columns // column.length * -(-column.length // self._lanes)
-        if column.b == 1 or column is _NONE:
-            copying = 0.0
-        else:
-            copying = 8 if self._terms and self._terms[-1].b == 1 else 2 * self._lanes
+        last, copying = self._terms[-1] if self._terms else _NONE, 0.0
+        if column.b != 1 and last.b == 1:  # transposed a square at a time, whether it is full or not
+            copying = 8 * math.ceil(last.length / self._lanes) * self._lanes / last.length
+            copying *= 2 if last.length % self._lanes else 1
+        elif column.b != 1:
+            copying = 2 * self._lanes
         return vectors * self._n_terms * (self._n_rows + copying)
 
+    def _tile(self) -> tuple[int, int]:
+        """Choose the rows and the vectors of a tile."""
+        n_rows, n_vectors = self._row.length, -(-self._column.length // self._lanes)
+
+        def cost(tile: tuple[int, int]) -> float:
+            rows, vectors = tile
+            # Fewer than 8 sums would wait for their own last steps. Each load costs a little too.
+            each = max(rows * vectors, 8) + (rows + vectors) / 4 + 1
+            return each * -(-n_rows // rows) * -(-n_vectors // vectors)
+
+        tiles = itertools.product(range(1, min(n_rows, 12) + 1), range(1, min(n_vectors, 8) + 1))
+        return min((tile for tile in tiles if math.prod(tile) <= self._sums), key=cost)
+
     def across(self, adds: bool) -> Function:
-        (f, a, b, y), row, column, lanes = self._start(), self._row, self._column, self._lanes
-        T, terms = self._ctype, self._terms
-        most = max(self._sums // 6, min(8, self._sums // row.length))
-        vectors = _even(-(-column.length // lanes), most)
-        rows, width = _even(row.length, min(12, self._sums // vectors)), vectors * lanes
-        # A copy of b's columns is aligned, has no gaps, and is padded to whole vectors.
-        is_copied = column.b != 1 or column.length % width != 0 or self._n_rows > 4 * rows
-        f.scratch = self._n_terms * width * self._views[0].dtype.itemsize * is_copied
-        moving = [*self._stack, *self._rows, *self._columns]
-        j = "j" if column.length > width else "0"
-        at_column = {column.counter: j}
-        count = f"{column.length} - j" if j == "j" else str(column.length)
-        panel_terms = [
+        (f, a, b, y), row, column, T = self._start(), self._row, self._column, self._ctype
+        (rows, vectors), moving = self._tile(), [*self._stack, *self._rows, *self._columns]
+        width = vectors * self._lanes
+        columns = [("j", column.length, width)] * (column.length > width)
+        count = f"{column.length} - j" if columns else str(column.length)
+        at = {column.counter: "j" if columns else "0", row.counter: "i + r"}
+        tile, lane = f"EACH(r, {rows}) EACH(v, {vectors})", f"{self._lanes} * v"
+        with f.nest([*self._loops([*self._stack, *self._columns], column), *columns]):
+            if column.b != 1 or column.length % width or self._n_rows > 4 * rows:
+                from_b = self._pack(f, b, width, count, at)
+            else:
+                from_b = shifted(b, self._place("b", moving + self._terms, **at))
+            with f.nest([*self._loops(self._rows, row), ("top", row.length, rows)]):
+                f.line(f"long i = last_tile_overlaps(top, {rows}, {row.length});")
+                f.line(f"{T}s sum[{rows}][{vectors}];")
+                f.line(f"{tile} sum[r][v] = ({T}s){{0}};")
+                with f.nest(self._loops(self._terms)):
+                    from_a = f"{a}[{self._place('a', moving + self._terms, **at)}]"
+                    f.line(f"{tile} sum[r][v] += {from_a} * VECTOR({T}, {from_b} + {lane});")
+                # A row that two tiles share must be added only once.
+                once = "if (i + r >= top) " * (adds and row.length % rows != 0)
+                left = f"{count} - {lane}" if column.length % width else self._lanes
+                place = shifted(y, self._place("y", moving, **at))
+                store = f"{'add' if adds else 'put'}_{T}({place} + {lane}, sum[r][v], {left});"
+                f.line(f"{tile} {once}{store}")
+        return f
+
+    def _pack(self, f: Function, b: str, width: int, count: str, at: dict[str, str]) -> str:
+        """Copy some of b's columns to a *panel*: aligned, with no gaps, and in whole vectors."""
+        f.scratch = self._n_terms * width * self._views[0].dtype.itemsize
+        *outer, last = terms = self._terms or [_NONE]
+        in_panel = [
             axis._replace(b=width * math.prod(later.length for later in terms[n + 1 :]))
             for n, axis in enumerate(terms)
         ]
-        with f.nest(self._loops([*self._stack, *self._columns], column)):
-            with f.loop("j", column.length, width) if j == "j" else f.nest([]):
-                if is_copied:
-                    f.line(f"{T} *panel = scratch;")
-                    with f.nest(self._loops(terms[:-1])):
-                        source = self._place("b", [*moving, *terms[:-1]], **at_column)
-                        last = terms[-1] if terms else _NONE
-                        f.line(
-                            f"pack_{T}(panel + {self._place('b', panel_terms[:-1])}, {width}, "
-                            f"{b} + {source}, {last.length}, {last.b}, {count}, {column.b});"
-                        )
-                    from_b = f"panel + {self._place('b', panel_terms)}"
-                else:
-                    from_b = f"{b} + {self._place('b', [*moving, *terms], **at_column)}"
-                with f.nest(self._loops(self._rows, row)), f.loop("top", row.length, rows):
-                    at = {**at_column, row.counter: "i + r"}
-                    f.line(f"long i = last_tile_overlaps(top, {rows}, {row.length});")
-                    f.line(f"{T}s sum[{rows}][{vectors}];")
-                    tile = f"EACH(r, {rows}) EACH(v, {vectors})"
-                    f.line(f"{tile} sum[r][v] = ({T}s){{0}};")
-                    with f.nest(self._loops(terms)):
-                        from_a = f"{a}[{self._place('a', [*moving, *terms], **at)}]"
-                        f.line(
-                            f"{tile} sum[r][v] += {from_a} * VECTOR({T}, {from_b} + {lanes} * v);"
-                        )
-                    # A row that two tiles share must be added only once.
-                    once = "if (i + r >= top) " * (adds and row.length % rows != 0)
-                    left = f"{count} - {lanes} * v" if column.length % width else lanes
-                    place = f"{y} + {self._place('y', moving, **at)} + {lanes} * v"
-                    f.line(
-                        f"{tile} {once}{'add' if adds else 'put'}_{T}({place}, sum[r][v], {left});"
-                    )
-        return f
+        f.line(f"{self._ctype} *panel = scratch;")
+        with f.nest(self._loops(outer)):
+            source = shifted(b, self._place("b", [*self._stack, *self._columns, *outer], **at))
+            target = shifted("panel", self._place("b", in_panel[:-1]))
+            sizes = f"{last.length}, {last.b}, {count}, {self._column.b}"
+            f.line(f"pack_{self._ctype}({target}, {width}, {source}, {sizes});")
+        return shifted("panel", self._place("b", in_panel))
 
     # Along the terms
 
@@ -176,16 +185,16 @@ class _Plan:
             loads = (load.format(f"{x} + {place}") for x, place in zip((a, b), places, strict=True))
             f.line(f"{tile} sum[r][c] += {' * '.join(loads)};")
 
-        with f.nest(self._loops(moving, row, column)), f.loop("top", row.length, rows):
-            with f.loop("left", column.length, columns):
-                f.line(f"long i = last_tile_overlaps(top, {rows}, {row.length});")
-                f.line(f"long j = last_tile_overlaps(left, {columns}, {column.length});")
-                f.line(f"{T}s sum[{rows}][{columns}];")
-                f.line(f"{tile} sum[r][c] = ({T}s){{0}};")
-                with f.nest(self._loops(outer)):
-                    with f.loop("k", whole * lanes, lanes):
-                        add("k", f"VECTOR({T}, {{}})")
-                    if spare:
-                        add(str(whole * lanes), f"first_{T}s({{}}, {spare})")
-                f.line(f"{tile} {y}[{self._place('y', moving, **at)}] = total_{T}(sum[r][c]);")
+        tiles = [("top", row.length, rows), ("left", column.length, columns)]
+        with f.nest([*self._loops(moving, row, column), *tiles]):
+            f.line(f"long i = last_tile_overlaps(top, {rows}, {row.length});")
+            f.line(f"long j = last_tile_overlaps(left, {columns}, {column.length});")
+            f.line(f"{T}s sum[{rows}][{columns}];")
+            f.line(f"{tile} sum[r][c] = ({T}s){{0}};")
+            with f.nest(self._loops(outer)):
+                with f.loop("k", whole * lanes, lanes):
+                    add("k", f"VECTOR({T}, {{}})")
+                if spare:
+                    add(str(whole * lanes), f"first_{T}s({{}}, {spare})")
+            f.line(f"{tile} {y}[{self._place('y', moving, **at)}] = total_{T}(sum[r][c]);")
         return f

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from minichain.native.arena import Arena
+from minichain.native.arena import Arena, last_reads
 from minichain.native.c.compiler import Processor
 from minichain.native.c.loops import loop_function
 from minichain.native.c.products import product_function
-from minichain.native.c.writer import Function, stored_type
+from minichain.native.c.writer import Function, shifted, stored_type
 from minichain.native.loops import fused_loops
 from minichain.native.primitives import Blank, Constant, Given, Primitive, Product
 
@@ -30,9 +30,12 @@ def source_of(
 ) -> Source:
     loops, results = fused_loops(primitives), set(outputs)
     lasts = [loop.primitives[-1] for loop in loops]
-    products: dict[Primitive, Function]
-    products = {p: product_function(p, processor) for p in lasts if isinstance(p, Product)}
-    arena = Arena(loops, results, [products[p].scratch if p in products else 0 for p in lasts])
+    stored = {*last_reads(loops), *results}
+    printed = [
+        product_function(p, processor) if isinstance(p, Product) else loop_function(loop, stored)
+        for loop, p in zip(loops, lasts, strict=True)
+    ]
+    arena = Arena(loops, results, [f.scratch for f in printed])
     constants = [p for p in primitives if isinstance(p, Constant)]
 
     names: dict[Primitive, str] = {}
@@ -40,13 +43,13 @@ def source_of(
 
     def declare(array: Primitive, name: str, place: str) -> None:
         const = "const " * isinstance(array, Given | Constant)
-        names[array] = name
-        body.append((f"{const}{stored_type(array.dtype)} *{name} = {place};", str(array.shape)))
+        names[array], sizes = name, (str(n) for n in array.shape if n != 1)
+        body.append((f"{const}{stored_type(array.dtype)} *{name} = {place};", " by ".join(sizes)))
 
     def pointer(array: Primitive, offset: int = 0) -> str:
         if (array := arena.owner(array)) not in names:
             declare(array, f"t{len(names) - n_passed}", f"(void *)(arena + {arena.offsets[array]})")
-        return f"{names[array]} + {offset}".replace("+ -", "- ") if offset else names[array]
+        return shifted(names[array], str(offset))
 
     passed = [(f"in{i}", x) for i, x in enumerate(inputs)]
     passed += [(f"out{i}", y) for i, y in enumerate(outputs)]
@@ -57,11 +60,10 @@ def source_of(
     n_passed = len(names)
 
     functions: dict[str, tuple[str, Function]] = {}
-    for loop, last, scratch in zip(loops, lasts, arena.scratch, strict=True):
+    for loop, last, f, scratch in zip(loops, lasts, printed, arena.scratch, strict=True):
         base = last.base
         if base and not isinstance(base, Blank) and arena.owner(base) is not arena.owner(last):
             body.append((f"memcpy({pointer(last)}, {pointer(base)}, {last.nbytes});", ""))
-        f = products.get(last) or loop_function(loop, arena.stored)
         name, _ = functions.setdefault(f.text(""), (f"{f.kind}{len(functions)}", f))
         arguments = [pointer(*key) for key in f.pointers] + [f"arena + {scratch}"] * bool(f.scratch)
         call = f"{name}({', '.join(arguments)})"

@@ -19,7 +19,7 @@ INLINE Ts JOIN(first_, Ts)(const T *place, long count) {
 #if VECTOR_BYTES == 64
   return JOIN(MASKED_LOAD_, T)(place, part, count > 0 ? (1 << count) - 1 : 0);
 #else
-  for (long lane = 0; lane < count; lane++) part[lane] = place[lane];
+  if (count > 0) memcpy(&part, place, count * T_BYTES);
   return part;
 #endif
 }

@@ -18,10 +18,14 @@ def index(counters: Sequence[str], strides: Sequence[int]) -> str:
     """Write where an element lies, as in ``32 * i + j``."""
     terms = []
     for counter, stride in zip(counters, strides, strict=True):
-        if stride:
+        if stride and counter != "0":
             factor = f"({counter})" if " " in counter else counter
             terms.append(counter if stride == 1 else f"{stride} * {factor}")
     return " + ".join(terms).replace("+ -", "- ") or "0"
+
+
+def shifted(pointer: str, place: str) -> str:
+    return f"{pointer} + {place}".replace("+ -", "- ").removesuffix(" + 0")
 
 
 class Function:
@@ -66,10 +70,11 @@ class Function:
         return self.block(f"for (long {counter} = 0; {counter} < {stop}; {advance})")
 
     @contextmanager
-    def nest(self, axes: Sequence[tuple[str, int]]) -> Iterator[None]:
+    def nest(self, loops: Sequence[tuple[Any, ...]]) -> Iterator[None]:
+        """Open loops one inside another, each given by the arguments of :meth:`loop`."""
         with ExitStack() as stack:
-            for counter, length in axes:
-                stack.enter_context(self.loop(counter, length))
+            for arguments in loops:
+                stack.enter_context(self.loop(*arguments))
             yield
 
     def text(self, name: str) -> str:

@@ -346,9 +346,9 @@ class Search:
         for key in sorted((self._on_variables - _VARIABLES_OWN) & named):
             self.obstacle = self.obstacle or (f"reads `.{key}`, which a Variable has", key)
         if self.sites.keys() & {"getattr", "hasattr"}:  # which may ask for one that comes later
-            for x in self._variables:
+            for x in {id(x): x for x in self._variables}.values():
                 if isinstance(x, Parameter):
-                    self._fact(x.name or "a Parameter", partial(_public_attributes, x))
+                    self._fact(x.name or "a Parameter", partial(_own_attributes, x))
 
     def _named(self, keys: set[str]) -> set[str]:
         if not self._looks_up():
@@ -399,8 +399,8 @@ def _take(unwatched: set[str], wanted: set[str]) -> list[str]:
     return sorted(taken)
 
 
-def _public_attributes(x: Variable) -> list[str]:
-    return [name for name in vars(x) if name[0] != "_"]
+def _own_attributes(x: Variable) -> set[str]:
+    return vars(x).keys() - _VARIABLES_OWN
 
 
 def _is_constant(value: Any) -> bool:
