@@ -171,9 +171,11 @@ class Variable(ArrayHolder, Operators):
     @property
     def array(self) -> Array:
         """The value. Assigning a new one leaves existing graphs as they were."""
-        if config.observers and ignores_values():
+        if (observers := config.observers) and ignores_values():
             return self._array
-        if self._values() is None or not config.check_writes:
+        if observers or self._on_use:
+            self._values()
+        if self._exposed or self._array is None or not config.check_writes:
             return self._array
         return hand_out(self)
 

@@ -24,18 +24,17 @@ class Results(NamedTuple):
 
     outputs: list[Output]
     fixed: list[Any]
-    #: Builds the nest from a list of the inputs, then the outputs, then the fixed values.
+    #: From a list of the inputs, then the outputs, then the fixed values, this builds the
+    #: function's result and the arguments of each of its side effects.
     assemble: Callable[[list[Any]], Any]
+    #: Whether a side effect takes an argument that is a plain array, and so needs its stand-in.
+    stores_arguments: bool
 
     def wrapped(self, arrays: list[Array]) -> list[Any]:
         for i, (cls, requires_grad, name) in enumerate(self.outputs):
             if cls is not None:
                 arrays[i] = new_result(arrays[i], cls, requires_grad, name)
         return arrays
-
-    def rebuilt(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        """Return the function's result, and the arguments of each of its side effects."""
-        return self.assemble([*inputs, *outputs, *self.fixed])
 
 
 def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Results, list[Any]]:
@@ -58,7 +57,9 @@ def sort_results(result: Any, stored: Any, inputs: Sequence[Any]) -> tuple[Resul
         for i, x in enumerate(leaves)
     ]
     outputs = [_output(*item) for item in new.values()]
-    return Results(outputs, fixed, assembler(structure, iter(picks))), [x for x, _ in new.values()]
+    stores = any(inputs[i].stands_for_array for i in picks if i < len(inputs))
+    results = Results(outputs, fixed, assembler(structure, iter(picks)), stores)
+    return results, [x for x, _ in new.values()]
 
 
 def _output(x: Any, is_returned: bool) -> Output:

@@ -105,8 +105,9 @@ class _Plan:
 
         def cost(tile: tuple[int, int]) -> float:
             rows, vectors = tile
-            # Fewer than 8 sums would wait for their own last steps. Each load costs a little too.
-            each = max(rows * vectors, 8) + (rows + vectors) / 4 + 1
+            # Fewer than 8 sums would wait for their own last steps, and fewer than 5 rows for
+            # b's vectors to come from the second-level cache. Each load costs a little too.
+            each = max(max(rows, 5) * vectors, 8) + (rows + vectors) / 2 + 1
             return each * -(-n_rows // rows) * -(-n_vectors // vectors)
 
         tiles = itertools.product(range(1, min(n_rows, 12) + 1), range(1, min(n_vectors, 8) + 1))

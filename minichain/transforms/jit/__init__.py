@@ -148,7 +148,8 @@ class Jit:
             failure = error.with_traceback(None)
         else:
             if not config.debug:
-                self._perform(compiled, effects)
+                if effects:
+                    self._perform(compiled, effects)
                 return result
         # Nothing has changed yet but the noise, so eager mode can start afresh. If the mistake is
         # the user's, it will raise at the user's own line.

@@ -34,24 +34,26 @@ class Compiled:
 
     def run(self, inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
         """Return the function's result, and the arguments of its side effects."""
-        _, guards, sources, effects, results, skeleton, *_ = self.recording
+        _, guards, sources, _, results, skeleton, _, _ = self.recording
         arrays, exposed = unwrap_inputs(inputs, guards.used)
         for source, arguments in sources:
             arrays.append(source(*arguments))
         # config.debug looks for a stale program, and fused code would also differ by rounding.
-        program, run, may_share = self._ready(self.fuses and not config.debug)
-        computed, count = run(arrays), len(results.outputs)
-        computed, saved = computed[:count], computed[count:]
+        fuse = self.fuses and not config.debug
+        program, run, may_share = self._built.get(fuse) or self._build(fuse)
+        computed, saved = run(arrays), []
+        if len(computed) > (count := len(results.outputs)):
+            computed, saved = computed[:count], computed[count:]
         if may_share:  # the user may write into a result, so it must have its memory to itself
             taken = {*program.constant_memory, *map(memory_id, arrays), *map(memory_id, saved)}
             computed = unshared(computed, taken)
         outputs = results.wrapped(computed)
         if self._in_graph:
-            in_graph = [outputs[i] for i in self._in_graph]
+            in_graph = [*map(outputs.__getitem__, self._in_graph)]
             connect(skeleton, self._name, inputs, in_graph, saved, exposed)
-        if effects:
+        if results.stores_arguments:
             inputs = [x if isinstance(x, Variable) else ArrayArgument(x) for x in inputs]
-        return results.rebuilt(inputs, outputs)
+        return results.assemble([*inputs, *outputs, *results.fixed])
 
     def perform(self, arguments: Sequence[Any]) -> None:
         """Repeat the function's side effects, with the arguments that :meth:`run` gave."""
@@ -66,12 +68,11 @@ class Compiled:
 
     @property
     def program(self) -> Program:
-        return self._ready(self.fuses)[0]
+        return (self._built.get(self.fuses) or self._build(self.fuses))[0]
 
-    def _ready(self, fuse: bool) -> tuple[Program, Runner, bool]:
+    def _build(self, fuse: bool) -> tuple[Program, Runner, bool]:
         """A first recording never runs, so nothing is built until it is needed."""
-        if fuse not in self._built:
-            program = fused(self.recording.program) if fuse else self.recording.program
-            outputs = program.results[: len(self.recording.results.outputs)]
-            self._built[fuse] = program, runner(program), not has_own_memory(program, outputs)
+        program = fused(self.recording.program) if fuse else self.recording.program
+        outputs = program.results[: len(self.recording.results.outputs)]
+        self._built[fuse] = program, runner(program), not has_own_memory(program, outputs)
         return self._built[fuse]
