@@ -103,10 +103,12 @@ def native_tables(bench: Bench) -> None:
         cold, warm, jax = np.median(rounds, axis=0)
         line(row.title, f"{cold / jax:.2f}", f"{warm / jax:.2f}", f"{jax:.2f}")
 
-    header("Peak memory, as a multiple of eager mode's", "Work", "Target", "fused", "Eager, MB")
+    columns = "While recording", "Once compiled", "Eager, MB"
+    header("Peak memory with fuse, as a multiple of eager mode's (target 1)", "Work", *columns)
     for row in networks[2:]:
         if eager := bench.memory("minichain", row):
-            line(row.title, 1, f"{bench.memory('fused', row) / eager:.2f}", f"{eager / 1e6:.1f}")
+            peaks = (bench.memory("fused", row, later) / eager for later in (False, True))
+            line(row.title, *(f"{peak:.2f}" for peak in peaks), f"{eager / 1e6:.1f}")
 
 
 def first_result_table(bench: Bench) -> None:

@@ -110,11 +110,12 @@ class Bench:
             worker.close()
         return statistics.median(ratios)
 
-    def memory(self, peer: str, row: Row) -> int | None:
+    def memory(self, peer: str, row: Row, later: bool = False) -> int | None:
         worker = Worker(self.pythons[peer], self.threads)
         warm_up = {"steps": 2} if row.task == "chain" else {"batch": 2}
         try:
-            return worker.ask(peer, "memory", task=row.task, options=row.options, warm_up=warm_up)
+            arguments = {"task": row.task, "options": row.options, "warm_up": warm_up}
+            return worker.ask(peer, "memory", **arguments, later=later)
         finally:
             worker.close()
 

@@ -87,8 +87,13 @@ class Server:
         }
         return {**shares, "between nodes": 1 - sum(shares.values())}
 
-    def memory(self, task: str, options: dict[str, Any], warm_up: dict[str, Any]) -> int | None:
-        """Return the peak resident bytes above the idle size. Ask a fresh process."""
+    def memory(
+        self, task: str, options: dict[str, Any], warm_up: dict[str, Any], later: bool
+    ) -> int | None:
+        """Return the peak resident bytes above the idle size. Ask a fresh process.
+
+        With ``later``, leave out the first calls, in which jit records.
+        """
         if not hasattr(self.peer.tasks, task) or not os.path.exists("/proc/self/clear_refs"):
             return None
         # A tiny run first, so that library code that loads on first use counts as idle.
@@ -103,6 +108,10 @@ class Server:
         run = getattr(self.peer.tasks, task)(**options)
         for _ in range(4):
             run()
+        if later:
+            _trim_heap()
+            Path("/proc/self/clear_refs").write_text("5")
+            run(), run()
         return _status("VmHWM") - idle
 
 

@@ -27,8 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "--fuse",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="compile to native code, or on a GPU to fused kernels",
+        help="compile to native code (the default on the CPU), or on a GPU to fused kernels",
     )
     demo.add_argument(
         "--picture",
@@ -55,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             device.use()
         except (RuntimeError, ValueError) as error:
             parser.exit(2, f"--device {args.device}: {error}\n")
-        demo.run(args.seed, device, args.picture, args.fuse)
+        demo.run(args.seed, device, args.picture, device.id < 0 if args.fuse is None else args.fuse)
     elif args.command == "info":
         from minichain import info
 

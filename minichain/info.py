@@ -18,7 +18,7 @@ __all__ = ["report"]
 
 
 def report() -> str:
-    """Return the versions, the C compiler, the GPUs, and how each activation would be computed, and why.
+    """Return the versions, the C compiler, the GPUs, and how and why each activation would run.
 
     >>> from minichain.info import report
     >>> print(report())

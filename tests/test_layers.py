@@ -106,7 +106,8 @@ def test_the_engines_two_loops_fit_on_a_screen():
 
 
 def test_only_the_engine_touches_a_variables_private_parts():
-    private = {name for name in vars(minichain.Variable) if name[0] == "_" != name[1]} - {"_name"}
+    names = *vars(minichain.Variable), *vars(minichain.Variable())
+    private = {name for name in names if name[0] == "_" != name[1]} - {"_name"}
     outside = [
         f"{path.relative_to(PACKAGE)}, line {node.lineno}"
         for path in SOURCES

@@ -17,7 +17,7 @@ _ON_CPU = (np.ndarray, np.generic)
 class ArrayHolder:
     """All that the layers below ``core/`` know of a Variable: :func:`peek` gives its array."""
 
-    _array: Array = None
+    _array: Array
     #: True for what :func:`minichain.jit` puts in the place of a plain array.
     stands_for_array = False
 

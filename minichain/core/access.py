@@ -15,7 +15,15 @@ import numpy as np
 from minichain.backend.arrays import Array
 from minichain.backend.memory import memory_id
 from minichain.core.function_node import check_usable
-from minichain.core.variable import Variable, VariableNode, as_variable, detached, gone, variable_at
+from minichain.core.variable import (
+    Variable,
+    VariableNode,
+    as_variable,
+    detached,
+    gone,
+    new_variable,
+    variable_at,
+)
 
 # Looking
 
@@ -66,8 +74,8 @@ def new_result(
     array: Array, cls: type[Variable] = Variable, requires_grad: bool = True, name: Any = None
 ) -> Variable:
     """Wrap an array that was computed without the engine, as if an operation had made it."""
-    y = object.__new__(cls)
-    y._array, y._requires_grad, y._name, y._exposed = array, requires_grad, name, False
+    y = new_variable(array, requires_grad, False, None, cls)
+    y._name = name
     return y
 
 

@@ -194,8 +194,9 @@ class FunctionNode(Traits):
         for array in results:
             if type(array) is not np.ndarray:
                 array = checks.checked_output(self, array, inputs)
-            y = object.__new__(Variable)  # as Variable(array), but this is the hot path
-            y._array, y._requires_grad, y._node, y._exposed = array, requires_grad, None, False
+            y = object.__new__(Variable)  # as new_variable does, but this is the hot path
+            y._array, y._requires_grad, y._exposed = array, requires_grad, False
+            y._node = y._name = y._on_use = None
             outputs.append(y)
         return tuple(outputs)
 

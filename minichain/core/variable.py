@@ -75,22 +75,30 @@ class Variable(ArrayHolder, Operators):
     array(6.)
     """
 
-    _array: Array = None
-    _name: str | None = None
-    _requires_grad = True
-    _node: VariableNode | None = None
+    # These six are read at every operation, and Python does that much faster if the class has no
+    # default for them. So `new_variable` sets them.
+    _array: Array
+    _name: str | None
+    _requires_grad: bool
+    _node: VariableNode | None
+    # For writes.py: whether the user may hold the array.
+    _exposed: bool
+    # For aliases.py: what to call at each use.
+    _on_use: list[Any] | None
+
     _grad_var: Variable | None = None
     # False for an operation's result.
     _is_given = False
-    # For writes.py: whether the user may hold the array, and the array before they did.
-    _exposed = True
+    # For writes.py: the array before the user took it.
     _before: tuple[Array, str] | None = None
-    # For aliases.py: what to call at each use, and whether the array is a view of a leaf's.
-    _on_use: list[Any] | None = None
+    # For aliases.py: whether the array is a view of a leaf's.
     _views_leaf = False
 
     #: See gradients.py, which defines it, since it needs the rest of the engine.
     backward: Callable[..., None]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return new_variable(None, True, True, None, cls)
 
     def __init__(
         self,
@@ -309,6 +317,19 @@ class Variable(ArrayHolder, Operators):
         left_out = "_exposed", "_before", "_on_use", "_views_leaf"
         return {name: value for name, value in state.items() if name not in left_out}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Variable.__new__(Variable)) | state)  # old protocols skip __new__
+
+
+def new_variable(
+    array: Array, requires_grad: bool, exposed: bool, node: Any, cls: type[Variable] = Variable
+) -> Variable:
+    """Make a Variable quickly, from an array that needs no checks."""
+    x = object.__new__(cls)
+    x._array, x._requires_grad, x._exposed = array, requires_grad, exposed
+    x._node, x._name, x._on_use = node, None, None
+    return x
+
 
 def as_variable(value: Variable | Array) -> Variable:
     """Return a Variable as it is, and wrap an array as a constant."""
@@ -319,8 +340,7 @@ def as_variable(value: Variable | Array) -> Variable:
 
 def detached(x: Variable, requires_grad: bool = False) -> Variable:
     """Return a new leaf that shares x's array. No gradient flows from it to x."""
-    leaf = object.__new__(Variable)
-    leaf._array, leaf._requires_grad, leaf._exposed = x._array, requires_grad, x._exposed
+    leaf = new_variable(x._array, requires_grad, x._exposed, None)
     leaf._on_use = x._on_use
     for observer in config.observers:
         observer.after_wrap(leaf, x)
@@ -329,11 +349,7 @@ def detached(x: Variable, requires_grad: bool = False) -> Variable:
 
 def variable_at(node: VariableNode, array: Array, exposed: bool = False) -> Variable:
     """Join an array to a node: the result takes that node's place in new graphs."""
-    variable = object.__new__(Variable)  # skips checks that the array has passed
-    variable._array, variable._exposed = array, exposed
-    variable._requires_grad = node.requires_grad
-    variable._node = node
-    return variable
+    return new_variable(array, node.requires_grad, exposed, node)
 
 
 def twin(x: Variable) -> Variable:

@@ -126,7 +126,7 @@ def _copy(x: Variable, memo: dict[Any, Any] | None = None) -> Variable:
             y: Any = np.copy(x)
         y.name = x.name
         return y
-    leaf, state = object.__new__(type(x)), x.__getstate__()
+    leaf, state = Variable.__new__(type(x)), x.__getstate__()
     if memo is not None:
         memo[id(x)] = leaf
     vars(leaf).update(state if memo is None else copy.deepcopy(state, memo))

@@ -43,27 +43,23 @@ def lower(
     """Return a step's primitives, or raise NotLowered. The target lacks the ``unwanted`` dtypes."""
     trace, start = Trace(), latest_serial()
     if step.function._kind is None:
-        trace.refuse("declares no kind")
+        raise NotLowered("declares no kind")
     try:
         with np.errstate(all="ignore"), np.errstate(**dict(step.errors)):
             arrays = tuple(trace.new(view, is_writable=False) for view in inputs)
             results = unapplied(step.function).forward(arrays)
-    except NotLowered:
-        raise
     except Exception as error:  # whatever it asked for, real arrays will have it
-        trace.refuse(trace.objection or f"fails without values: {type(error).__name__}: {error}")
-    if trace.objection:
-        trace.refuse(trace.objection)
+        raise NotLowered(f"fails without values: {type(error).__name__}: {error}") from error
     outputs = [y.view_now if isinstance(y, Placeholder) else constant(np.array(y)) for y in results]
     if [(y.shape, y.dtype) for y in outputs] != [types[slot][:2] for slot in step.writes]:
-        trace.refuse("gives another shape or dtype without values")
+        raise NotLowered("gives another shape or dtype without values")
 
     primitives = needed_by([*(y.array for y in outputs), *trace.checks], start)
     if len(primitives) > _MOST_PRIMITIVES + _FOR_EACH_INPUT * len(inputs):
-        trace.refuse(f"is a long loop of {len(primitives)} array operations")
+        raise NotLowered(f"is a long loop of {len(primitives)} array operations")
     for dtype in [x.dtype for x in inputs] + [x.dtype for x in primitives]:
         if dtype in unwanted:
-            trace.refuse(f"computes with {dtype}")
+            raise NotLowered(f"computes with {dtype}")
     for primitive in primitives:
         primitive.label = step.function.label
     return Lowered(outputs, trace.checks, primitives)

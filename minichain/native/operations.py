@@ -12,8 +12,16 @@ import numpy as np
 
 from minichain.backend.arrays import Array, Shape
 from minichain.backend.memory import copy_of
-from minichain.native.formulas import C_TYPES, FORMULAS, OF_FLOATS
-from minichain.native.primitives import Blank, Constant, Map, NotLowered, Reduce, Scatter
+from minichain.native.formulas import FORMULAS, OF_FLOATS
+from minichain.native.primitives import (
+    Blank,
+    Constant,
+    Map,
+    NotLowered,
+    Reduce,
+    Scatter,
+    require_c_type,
+)
 from minichain.native.views import View
 
 COPY = FORMULAS["astype"]
@@ -48,8 +56,7 @@ def mapped(name: str, dtype: Any, *operands: Any, like: View | None = None) -> V
 
 
 def cast(x: Any, dtype: Any) -> Any:
-    if np.dtype(dtype) not in C_TYPES:
-        raise NotLowered(f"computes with {np.dtype(dtype)}")
+    require_c_type(np.dtype(dtype))
     if not isinstance(x, View):
         with np.errstate(over="ignore"):
             return np.dtype(dtype).type(x)

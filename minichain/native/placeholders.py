@@ -28,12 +28,6 @@ class Trace:
 
     def __init__(self) -> None:
         self.checks: list[Check] = []
-        #: Why it cannot be lowered. This is kept because the forward may catch the exception.
-        self.objection: str | None = None
-
-    def refuse(self, reason: str) -> NoReturn:
-        self.objection = self.objection or reason
-        raise NotLowered(reason)
 
     def expect_none(self, wrong: View) -> None:
         if wrong.size:
@@ -41,7 +35,7 @@ class Trace:
 
     def new(self, view: View, is_writable: bool = True) -> "Placeholder":
         if "raise" in np.geterr().values():
-            self.refuse("has NumPy raise an error for an overflow or the like")
+            raise NotLowered("has NumPy raise an error for an overflow or the like")
         return Placeholder(self, _Memory(view.array, is_writable), view)
 
     def operand(self, x: Any) -> Any:
@@ -51,7 +45,7 @@ class Trace:
         if isinstance(x, int | float | np.generic):
             return x
         if type(x) not in (np.ndarray, list, tuple):
-            self.refuse(f"computes with a {type(x).__name__}")
+            raise NotLowered(f"computes with a {type(x).__name__}")
         x = np.asarray(x)
         return ops.constant(copy_of(x)) if x.ndim else x[()]
 
@@ -92,7 +86,7 @@ class Placeholder(NDArrayOperatorsMixin):
 
     def _store(self, array: Any) -> None:
         if not self._memory.is_writable:
-            self._trace.refuse("writes into an input")
+            raise NotLowered("writes into an input")
         self._memory.array = array
 
     # Values
@@ -100,19 +94,19 @@ class Placeholder(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         """``if wrong.any()`` guards a rare case. Assume that it is not met, and check that."""
         if self._usually is None:
-            self._trace.refuse("branches on a value")
+            raise NotLowered("branches on a value")
         self._trace.expect_none(self._usually[1])
         return self._usually[0]
 
     def _read(self, *args: Any, **options: Any) -> NoReturn:
-        self._trace.refuse("needs the values of an array")
+        raise NotLowered("needs the values of an array")
 
     __array__ = __int__ = __float__ = __index__ = item = tolist = _read
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        self._trace.refuse(f"uses an array's `{name}`")
+        raise NotLowered(f"uses an array's `{name}`")
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -126,11 +120,11 @@ class Placeholder(NDArrayOperatorsMixin):
         name, (out,) = ufunc.__name__, options.pop("out", [None])
         owners = np, sys.modules.get("scipy.special")
         if not any(getattr(owner, name, None) is ufunc for owner in owners) or options:
-            self._trace.refuse(f"calls {name} in a way that has no formula in C")
+            raise NotLowered(f"calls {name} in a way that has no formula in C")
         if (name, method) == ("add", "at") and args[0] is self:
             return self._write(args[1], args[2], adds=True)
         if method != "__call__" or not (out is None or isinstance(out, Placeholder)):
-            self._trace.refuse(f"calls {name} in a way that has no formula in C")
+            raise NotLowered(f"calls {name} in a way that has no formula in C")
         operands = [*map(self._trace.operand, args)]
         if name == "frexp":
             dtypes = self.dtype, np.int32
@@ -151,7 +145,7 @@ class Placeholder(NDArrayOperatorsMixin):
                 return FUNCTIONS[name](self._trace, *args, **options)
             if name in _METHODS:
                 return getattr(_as_placeholder(self._trace, args[0]), name)(*args[1:], **options)
-        self._trace.refuse(f"calls {name}, which is not made of primitives")
+        raise NotLowered(f"calls {name}, which is not made of primitives")
 
     # Element by element
 
@@ -287,7 +281,7 @@ class Placeholder(NDArrayOperatorsMixin):
 
     def dot(self, other: Any) -> Any:
         if not {self.ndim, other.ndim} <= {1, 2}:
-            self._trace.refuse("calls dot on more than two axes")
+            raise NotLowered("calls dot on more than two axes")
         return self @ other
 
 

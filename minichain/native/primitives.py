@@ -20,8 +20,16 @@ from minichain.native.views import View
 _serials = itertools.count()
 
 
-class NotLowered(Exception):
-    """A forward does what no primitive can. The message completes "it ..."."""
+class NotLowered(BaseException):
+    """A forward does what no primitive can. The message completes "it ...".
+
+    It is no Exception, or a forward might catch it and go on in a way that it never really does.
+    """
+
+
+def require_c_type(dtype: Any) -> None:
+    if dtype not in C_TYPES:
+        raise NotLowered(f"computes with {dtype}" + ", as noise does" * (dtype == np.uint64))
 
 
 class Primitive:
@@ -40,8 +48,7 @@ class Primitive:
         self.serial = next(_serials)
         #: Where each turn of its loop writes. The view has no array, which would be a cycle.
         self.target = View.of(self)._replace(array=None)
-        if self.dtype not in C_TYPES:
-            raise NotLowered(f"computes with {self.dtype}")
+        require_c_type(self.dtype)
 
     @property
     def nbytes(self) -> int:

@@ -21,6 +21,9 @@ from minichain.programs.program import Program, SlotType, Step
 from minichain.programs.runner import Runner, runner
 from minichain.transforms.jit.fusing import fused
 
+# A call makes new weights and states beside the old ones, so a larger model takes several.
+_BYTES_AT_ONCE = 2**22
+
 
 class _Rule(NamedTuple):
     """All of a rule that decides the formula."""
@@ -74,12 +77,21 @@ def can_fuse(params: Sequence[Parameter], hooks: Sequence[Any]) -> bool:
         for x in rule.state.values():
             if type(x) is not np.ndarray or x.shape != w.shape:
                 return False
-    return not hooks or all(is_ours(hook) and hasattr(hook, "changed") for hook in hooks)
+    if not hooks:
+        return True
+    return not _are_large(params) and all(is_ours(x) and hasattr(x, "changed") for x in hooks)
+
+
+def _are_large(params: Sequence[Parameter]) -> bool:
+    return len(params) > 1 and sum([x.nbytes for x in map(peek, params)]) > _BYTES_AT_ONCE
 
 
 def update_together(params: Sequence[Any], hooks: Sequence[Any]) -> None:
     """Do what the hooks and then each Parameter's rule would. All must have gradients."""
-    numbers, arrays, entries = [hook.number for hook in hooks], [], []
+    if _are_large(params):
+        update_together(params[: len(params) // 2], hooks)
+        return update_together(params[len(params) // 2 :], hooks)
+    numbers, arrays, entries = [hook.number for hook in hooks], list[Any](), list[Any]()
     shared: Any = None
     for param in params:
         rule, w = param.update_rule, values_of(param)
@@ -117,7 +129,7 @@ def _placed(own: Sequence[Any], numbers: list[float]) -> tuple[Any, ...]:
     return tuple(places)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def _built(hooks: tuple[type, ...], plain_entries: tuple[Any, ...], n_numbers: int) -> Runner:
     entries = [_Entry(*entry) for entry in plain_entries]
     given, made, gradients = [SlotType((n_numbers,), np.dtype(np.float64), False)], [], []
@@ -129,4 +141,6 @@ def _built(hooks: tuple[type, ...], plain_entries: tuple[Any, ...], n_numbers: i
         gradients += [weight] * bool(hooks)
     types = [*given, *made, *gradients]
     reads, writes = tuple(range(len(given))), tuple(range(len(given), len(types)))
-    return runner(fused(Program(reads, {}, [Step(Update(hooks, entries), reads, writes)], writes, types)))
+    return runner(
+        fused(Program(reads, {}, [Step(Update(hooks, entries), reads, writes)], writes, types))
+    )

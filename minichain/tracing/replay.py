@@ -1,7 +1,6 @@
 """Record a computation once, and from then on run the program that it left."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from minichain.backend.arrays import Array
@@ -32,14 +31,17 @@ class Replay:
         #: Why every call runs eagerly, or None. Known after the first call.
         self.fallback_reason: str | None = None
         self._optimized = optimized
+        self._program: Program | None = None
         self._run: Runner | None = None
         self._fill: Filler | None = None
 
-    @cached_property
+    @property
     def program(self) -> Program:
         """What runs. Ask only once something is recorded."""
         assert self.recorded is not None
-        return self._optimized(self.recorded) if self._optimized else self.recorded
+        if self._program is None:
+            self._program = self._optimized(self.recorded) if self._optimized else self.recorded
+        return self._program
 
     def __call__(self, compute: Computation, arrays: Sequence[Array]) -> list[Array]:
         """Return an array or None for each result. These may be shared or read-only."""

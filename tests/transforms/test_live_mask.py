@@ -10,8 +10,8 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import Variable, grad, jit, vmap
-from tests.native.support import needs_compiler
 from minichain.curvature import GaussNewton, Hessian
+from tests.native.support import needs_compiler
 
 pytestmark = pytest.mark.filterwarnings("ignore:(invalid value|divide by zero|overflow) enc")
 

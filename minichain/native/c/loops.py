@@ -178,7 +178,9 @@ class _Printer:
         if self._width > 1:
             result = f"whole{self._reductions.index(p)}"
             is_sum = p.how == "sum" and p.dtype.kind == "f"
-            f.line(f"{'double' if is_sum else C_TYPES[p.dtype]} {result} = {_literal(_neutral(p))};")
+            f.line(
+                f"{'double' if is_sum else C_TYPES[p.dtype]} {result} = {_literal(_neutral(p))};"
+            )
             with f.loop("lane", self._width):
                 f.line(_combination(p, result, self._final(p)))
         f.line(f"{self._output(p)} = {result};")

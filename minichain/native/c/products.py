@@ -92,7 +92,9 @@ class _Plan:
         column = self._column
         vectors = self._n_columns // column.length * -(-column.length // self._lanes)
         last, copying = self._terms[-1] if self._terms else _NONE, 0.0
-        if column.b != 1 and last.b == 1:  # transposed a square at a time, whether it is full or not
+        if (
+            column.b != 1 and last.b == 1
+        ):  # transposed a square at a time, whether it is full or not
             copying = 8 * math.ceil(last.length / self._lanes) * self._lanes / last.length
             copying *= 2 if last.length % self._lanes else 1
         elif column.b != 1:

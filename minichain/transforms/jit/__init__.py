@@ -7,7 +7,8 @@ A call's arguments go one way:
 3. Otherwise ``compiled`` runs that program on their arrays, and wraps the results.
 
 ``graph`` makes those results differentiable, ``budget`` limits how often a function is recorded,
-and ``cross_check`` compares with eager mode under ``config.debug``.
+``cross_check`` compares with eager mode under ``config.debug``, and ``fusing`` is the way to
+native code.
 """
 
 import functools
@@ -52,27 +53,26 @@ def jit(f: Callable[..., Any], *, fuse: bool = False) -> "Jit":
     64 most recently used are kept, and after the first eight, recordings are rationed.
 
     Dropout and other noise draw what they would in eager mode, and bad input raises the same
-    errors. Running statistics, :func:`report` and Variables that f stores are updated once for
-    each call. For the dtype rule, array arguments still count as plain arrays. Results never share
-    memory, and threads may share the function.
+    errors. Running statistics, :func:`report`, Variables that f stores and an optimizer's
+    ``update()`` are repeated once for each call, after the program. For the dtype rule, array
+    arguments still count as plain arrays. Results never share memory, and threads may share the function.
 
     It also runs eagerly under a hook, a trace or :func:`check_grad`, and if f:
 
     - draws its own random numbers, or uses the clock or other threads;
     - changes an argument, assigns to ``.array``, or changes anything else that it can reach;
+    - computes with a Parameter after an optimizer's update, or changes the optimizer's settings;
     - reaches an object that cannot be pickled, such as a lock or a logger;
     - reaches so much that checking it takes longer than the program saves;
     - would be recorded again at most calls;
     - returns an object of your own class;
     - backpropagates into a graph that was built before the call.
 
-    With ``fuse``, each run of elementwise steps on a GPU becomes one generated kernel. On the
-    CPU it changes nothing.
-
-    Fusion covers the backward pass, the elementwise parts of larger nodes, and nodes of yours that
-    declare a kind and use :func:`get_array_module`. A forward that reads a value or calls its own
-    kernel stays one step. Each line is rounded as in eager mode. If a kernel fails to compile or
-    launch, jit warns and goes on without fusion.
+    With ``fuse``, the program becomes C on the CPU, and on a GPU each run of elementwise steps
+    becomes one generated kernel. That covers the backward pass, and nodes of yours that declare a
+    kind. A step that cannot be translated runs as it is, and on the CPU ``program()`` says why.
+    Results may differ from eager mode's by rounding, and NumPy does not warn of an overflow or
+    the like. If there is no compiler, or it fails, jit warns and goes on without fusion.
 
     >>> slope = minichain.jit(lambda x: minichain.vjp(lambda z: F.sum(F.sin(z)), x))
     >>> slope(np.array([0.0])), slope(np.array([np.pi]))

@@ -231,3 +231,11 @@ def test_vmap_updates_once_for_each_example():
     model.W.grad = np.ones((1, 1), "f")
     (batched := minichain.vmap(step))(np.ones(3))
     assert model.W.item() == -2 and "updates an optimizer" in batched.fallback_reason
+
+
+@needs_compiler
+def test_a_large_model_is_updated_a_few_parameters_at_a_time(monkeypatch):
+    monkeypatch.setattr(fused_update, "_BYTES_AT_ONCE", 100)
+    fused_update._built.cache_clear()
+    check(True, optimizers.Adam, hooks=[GradientClipping(0.4)])
+    assert fused_update._built.cache_info().misses > 1
