@@ -13,12 +13,19 @@ from minichain.backend.arrays import Array, get_array_module, peek
 from minichain.backend.device import get_device_from_array
 from minichain.backend.reduce import widened
 from minichain.backend.scale import largest, unit_for
+from minichain.core.observer import refuse_recording
 from minichain.parameter import Parameter
 
 __all__ = ["GradientClipping", "WeightDecay"]
 
 
-class WeightDecay:
+class _Hook:
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_recording("changes an optimizer's hooks")
+        super().__setattr__(name, value)
+
+
+class WeightDecay(_Hook):
     """Adds ``rate * w`` to each gradient, as the loss ``rate / 2 * sum(w**2)`` would."""
 
     name = "WeightDecay"
@@ -45,7 +52,7 @@ class WeightDecay:
         return gradients
 
 
-class GradientClipping:
+class GradientClipping(_Hook):
     """Scales all gradients by one factor, so that their joint norm is at most ``threshold``.
 
     >>> model = L.Linear(2, 1, nobias=True, initialW=0)

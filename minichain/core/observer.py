@@ -75,7 +75,7 @@ class Observer:
     def before_effect(self, action: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         """:func:`perform` is about to make a call that changes something."""
 
-    def before_update(self) -> bool:
+    def before_update(self, runs_users_code: Callable[[], bool]) -> bool:
         """An optimizer is about to give Parameters new arrays. Return whether to fuse that."""
         return False
 

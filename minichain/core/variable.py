@@ -171,6 +171,9 @@ class Variable(ArrayHolder, Operators):
 
     def zerograd(self) -> None:
         """Set the gradient to zeros."""
+        perform(Variable._store_zeros, self)
+
+    def _store_zeros(self) -> None:
         with beside(self._array):
             self.grad = None if self._array is None else self.xp.zeros_like(self._array)
 

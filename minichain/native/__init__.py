@@ -12,4 +12,5 @@ Look the others up when you meet them:
 - ``operations``, ``indexing`` and ``products``: NumPy's operations, in terms of primitives.
 - ``formulas``: each elementwise function as text.
 - ``stretches``: which steps go into one C function, and which stay on NumPy.
+- ``trial``: the comparison with NumPy that a user's node must pass first.
 """

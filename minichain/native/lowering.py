@@ -49,7 +49,7 @@ def lower(
             arrays = tuple(trace.new(view, is_writable=False) for view in inputs)
             results = unapplied(step.function).forward(arrays)
     except Exception as error:  # whatever it asked for, real arrays will have it
-        raise NotLowered(f"fails without values: {type(error).__name__}: {error}") from error
+        raise NotLowered(f"needs more than a placeholder offers ({error})") from error
     outputs = [y.view_now if isinstance(y, Placeholder) else constant(np.array(y)) for y in results]
     if [(y.shape, y.dtype) for y in outputs] != [types[slot][:2] for slot in step.writes]:
         raise NotLowered("gives another shape or dtype without values")

@@ -55,48 +55,70 @@ class _Memory:
 
     def __init__(self, array: Any, is_writable: bool) -> None:
         self.array, self.is_writable = array, is_writable
-        #: NumPy would have given a number, for which ``+=`` makes a new one.
-        self.is_number = False
+        #: Whether NumPy is sure to lay it out as we do. That decides if a reshape is a view.
+        self.is_laid_out_alike = False
+        #: Those that NumPy may have made one with it. After a write to one, the others are unknown.
+        self.relatives = [self]
+        #: For the result of any() or all(): its usual value, and the elements that would change it.
+        self.usually: tuple[bool, View] | None = None
 
 
 class Placeholder(NDArrayOperatorsMixin):
     """Offers the part of NumPy's arrays that can be lowered."""
 
-    # For the result of any() or all(): its usual value, and the elements that would change it.
-    _usually: tuple[bool, View] | None = None
+    # An assignment such as `x.shape = ...` must fail, and not be ignored.
+    __slots__ = "_trace", "_memory", "_view", "_is_number"
+    shape: Any = property(lambda self: self._view.shape)
+    dtype: Any = property(lambda self: self._view.dtype)
+    size: Any = property(lambda self: self._view.size)
+    ndim: Any = property(lambda self: len(self.shape))
+    itemsize: Any = property(lambda self: self.dtype.itemsize)
+    nbytes: Any = property(lambda self: self.size * self.itemsize)
+    strides: Any = property(lambda self: tuple(n * self.itemsize for n in self._view.strides))
 
     def __init__(self, trace: Trace, memory: _Memory, view: View) -> None:
         self._trace, self._memory, self._view = trace, memory, view
-        self.shape, self.dtype, self.size = view.shape, view.dtype, view.size
-        self.ndim, self.itemsize = len(view.shape), view.dtype.itemsize
-        self.nbytes = self.size * self.itemsize
-        self.strides = tuple(stride * self.itemsize for stride in view.strides)
+        # Whether NumPy would have given a scalar, which never changes and has no views.
+        self._is_number = False
 
     @property
     def view_now(self) -> View:
+        if self._memory.array is None:
+            raise NotLowered("writes into an array that may or may not be a view of another")
         return self._view._replace(array=self._memory.array)
 
     def _viewed(self, view: View) -> "Placeholder":
+        if self._is_number:
+            return self._trace.new(view)
         return Placeholder(self._trace, self._memory, view)
+
+    def _perhaps_viewed(self, view: View) -> "Placeholder":
+        """Return what NumPy may give as a view or as a copy. Only a write could tell them apart."""
+        y = self._trace.new(view, view.is_whole)
+        y._memory.relatives = self._memory.relatives
+        y._memory.relatives.append(y._memory)
+        return y
 
     def _result(self, view: View) -> "Placeholder":
         y = self._trace.new(view if view.is_whole else ops.laid_out(view, view))
-        y._memory.is_number = not view.shape
+        y._is_number = not view.shape
         return y
 
     def _store(self, array: Any) -> None:
         if not self._memory.is_writable:
-            raise NotLowered("writes into an input")
+            raise NotLowered("writes into an input, or into what may be a view")
+        for memory in self._memory.relatives:
+            memory.array = memory.usually = None
         self._memory.array = array
 
     # Values
 
     def __bool__(self) -> bool:
         """``if wrong.any()`` guards a rare case. Assume that it is not met, and check that."""
-        if self._usually is None:
+        if (usually := self._memory.usually) is None:
             raise NotLowered("branches on a value")
-        self._trace.expect_none(self._usually[1])
-        return self._usually[0]
+        self._trace.expect_none(usually[1])
+        return usually[0]
 
     def _read(self, *args: Any, **options: Any) -> NoReturn:
         raise NotLowered("needs the values of an array")
@@ -133,7 +155,7 @@ class Placeholder(NDArrayOperatorsMixin):
         if name == "invert":
             ufunc, operands = np.bitwise_xor, [*operands, ~self.dtype.type(0)]
         y = products.matmul(*operands) if name == "matmul" else ops.ufunc(ufunc, *operands)
-        if out is None or out._memory.is_number:
+        if out is None or out._is_number:
             return self._result(y)
         out._store(ops.written(out.view_now, y))
         return out
@@ -150,19 +172,29 @@ class Placeholder(NDArrayOperatorsMixin):
     # Element by element
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "Placeholder":
-        x = self.view_now
-        layout = {"K": x.order, "C": ()}[order]
-        y = ops.laid_out(x, ops.blank(self.shape, dtype, layout))
-        is_same = self.dtype == dtype and (order == "K" or x.runs() in ([], [(self.size, 1)]))
-        return self if is_same and not copy else self._trace.new(y)
+        x, may_stay = self.view_now, self.dtype == dtype and not copy
+        is_dense = x.runs() in ([], [(self.size, 1)])
+        if may_stay and (order == "K" or (is_dense and self._memory.is_laid_out_alike)):
+            return self
+        view = ops.laid_out(x, ops.blank(self.shape, dtype, {"K": x.order, "C": ()}[order]))
+        if may_stay:
+            return self._perhaps_viewed(x if is_dense else view)
+        y = self._trace.new(view)
+        y._is_number, y._memory.is_laid_out_alike = self._is_number, order == "C"
+        return y
 
     def copy(self, order: str = "C") -> "Placeholder":
         return self.astype(self.dtype, order)
 
-    def clip(self, low: Any, high: Any) -> Any:
-        y = self.copy("K") if low is None else np.maximum(self, low)
-        is_open = high is None or (high is math.inf and self.dtype.kind == "f")
-        return y if is_open else np.minimum(y, high)
+    def __copy__(self, memo: Any = None) -> "Placeholder":
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        y = self.copy("K") if min is None else np.maximum(self, min)
+        is_open = max is None or (max is math.inf and self.dtype.kind == "f")
+        return y if is_open else np.minimum(y, max)
 
     # Views
 
@@ -171,7 +203,11 @@ class Placeholder(NDArrayOperatorsMixin):
         if -1 in shape:
             shape = tuple(self.size // -math.prod(shape) if n == -1 else n for n in shape)
         y = ops.reshaped(self.view_now, shape)
-        return self._viewed(y) if y.array is self._memory.array else self._trace.new(y)
+        keeps_axes = [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+        is_sure = keeps_axes or self._memory.is_laid_out_alike
+        if is_sure and y.array is self._memory.array:
+            return self._viewed(y)
+        return self._perhaps_viewed(y)
 
     def ravel(self) -> "Placeholder":
         return self.astype(self.dtype, "C", copy=False).reshape(-1 if self.size else 0)
@@ -213,9 +249,14 @@ class Placeholder(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> "Placeholder":
         selection, parts = self._select(index), index if isinstance(index, tuple) else (index,)
-        is_view = selection.place.shape or any(part is ... for part in parts)
         y = selection.read()
-        return self._viewed(y) if is_view and selection.shifts is None else self._result(y)
+        if not y.shape and not any(part is ... for part in parts):
+            return self._result(y)
+        if selection.shifts is None:
+            return self._viewed(y)
+        # An index that was computed counts as an integer if it is a scalar, and gives a view.
+        is_scalar = selection.shifts.without_repeats().size == 1
+        return self._perhaps_viewed(y) if is_scalar else self._result(y)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         self._write(index, values, adds=False)
@@ -259,13 +300,13 @@ class Placeholder(NDArrayOperatorsMixin):
     def any(self, axis: Any = None, *, keepdims: bool = False) -> "Placeholder":
         is_true = ops.cast(self.view_now, bool)
         y = self._reduced("max", is_true, axis, keepdims)
-        y._usually = False, is_true
+        y._memory.usually = False, is_true
         return y
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> Any:
         is_false: Any = np.logical_not(self)
         y = ~is_false.any(axis, keepdims=keepdims)
-        y._usually = True, is_false.view_now
+        y._memory.usually = True, is_false.view_now
         return y
 
     def _place(self, how: str, axis: int | None) -> "Placeholder":
@@ -317,7 +358,9 @@ def _empty_like(
 ) -> Placeholder:
     layout = {"K": x.view_now.order if shape is None else (), "C": ()}[order]
     shape = x.shape if shape is None else np.broadcast_shapes(shape)
-    return trace.new(ops.blank(shape, x.dtype if dtype is None else dtype, layout))
+    y = trace.new(ops.blank(shape, x.dtype if dtype is None else dtype, layout))
+    y._memory.is_laid_out_alike = order == "C" or y.ndim < 2
+    return y
 
 
 @_offered
@@ -375,7 +418,8 @@ def _pad(trace: Trace, x: Placeholder, widths: Any) -> Placeholder:
 @_offered
 def _einsum(trace: Trace, subscripts: str, *operands: Any, optimize: Any = False) -> Placeholder:
     arrays = [_as_placeholder(trace, x) for x in operands]
-    return arrays[0]._result(products.einsum(subscripts, *(x.view_now for x in arrays)))
+    y = products.einsum(subscripts, *(x.view_now for x in arrays))
+    return arrays[0]._perhaps_viewed(y) if len(arrays) == 1 and y.shape else arrays[0]._result(y)
 
 
 @_offered

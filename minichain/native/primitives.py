@@ -29,7 +29,7 @@ class NotLowered(BaseException):
 
 def require_c_type(dtype: Any) -> None:
     if dtype not in C_TYPES:
-        raise NotLowered(f"computes with {dtype}" + ", as noise does" * (dtype == np.uint64))
+        raise NotLowered(f"computes with {dtype}")
 
 
 class Primitive:

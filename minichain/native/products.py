@@ -38,9 +38,11 @@ def matmul(a: View, b: View) -> View:
 
 
 def einsum(subscripts: str, *operands: View) -> View:
-    inputs, arrow, output = subscripts.partition("->")
-    if len(operands) > 2 or not arrow or "." in subscripts or " " in subscripts:
-        raise NotLowered("is an einsum of more than two operands, or has no explicit output")
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    if len(operands) > 2:
+        raise NotLowered("is an einsum of more than two arrays")
+    if not arrow or "." in subscripts:
+        raise NotLowered("calls einsum with `...`, or without `->`")
     terms, lengths = inputs.split(","), dict.fromkeys(output, 1)
     for term, x in zip(terms, operands, strict=True):
         lengths |= {c: n if n != 1 else lengths.get(c, 1) for c, n in zip(term, x.shape)}  # noqa: B905

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from minichain.native.c.compiler import Compiler, NoCompiler, find_compiler
 from minichain.native.c.source import source_of
 from minichain.native.lowering import Lowered, given, lower
 from minichain.native.primitives import Constant, Given, NotLowered, Primitive, needed_by
+from minichain.native.trial import mistranslated
 from minichain.native.views import View
 from minichain.programs.program import Program, Step
 
@@ -25,7 +27,7 @@ _EARLY_BYTES = 2**22
 _warned: set[str] = set()
 
 
-def native(program: Program) -> Program:
+def native(program: Program, on_trial: bool = False) -> Program:
     """Return a program that computes the same, with as much as possible of it in C."""
     try:
         compiler = find_compiler()
@@ -35,7 +37,7 @@ def native(program: Program) -> Program:
     needed: set[Any] = set(program.results)
     steps: list[Step] = []
     for part in reversed([*_parts(program)]):
-        own = part.finished(needed, compiler) if isinstance(part, Stretch) else [part]
+        own = part.finished(needed, compiler, on_trial) if isinstance(part, Stretch) else [part]
         needed.update(slot for step in own for slot in step.reads)
         steps += reversed(own)
     return replace(program, steps=steps[::-1])
@@ -82,7 +84,7 @@ class Stretch:
             self._views[slot] = given(slot, kind) if known is None else operations.constant(known)
         return self._views[slot]
 
-    def finished(self, needed: set[Any], compiler: Compiler) -> list[Step]:
+    def finished(self, needed: set[Any], compiler: Compiler, on_trial: bool) -> list[Step]:
         """Return the steps that take this stretch's place, given what later ones need."""
         # The C would have to copy a view, so NumPy makes those that are seen outside.
         wanted, views = set(needed), list[Step]()
@@ -112,7 +114,9 @@ class Stretch:
             _warn_once(f"fuse=True runs on NumPy, because {compiler.name} failed: {error}")
             return [*_on_numpy(steps, "the compiler failed")]
         constants = {slot: program.constants[slot] for slot in read if slot in program.constants}
-        node = Native(Program(reads, constants, steps, writes, program.types), source, library)
+        plain = Program(reads, constants, steps, writes, program.types)
+        is_trusted = on_trial or not any(step.function._is_users for step in steps)
+        node = Native(plain, source, library, None if is_trusted else partial(_passes, plain))
         return [Step(node, tuple(reads), tuple(writes), (), steps[-1].order), *after]
 
     def _outputs(self, slots: list[int]) -> list[Primitive]:
@@ -125,6 +129,15 @@ class Stretch:
                 view = operations.mapped("astype", view.dtype, view, like=like)
             outputs[view.array] = None
         return [*outputs]
+
+
+def _passes(plain: Program, inputs: Any) -> bool:
+    if step := mistranslated(plain, inputs, partial(native, on_trial=True)):
+        _warn_once(
+            f"fuse=True runs {step.function.label} and the steps around it on NumPy, because its "
+            "forward computes something else on placeholders. Does it look at an array's type?"
+        )
+    return step is None
 
 
 def _on_numpy(steps: Any, reason: str) -> Iterator[Step]:

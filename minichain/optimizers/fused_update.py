@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minichain.backend.arrays import Shape, peek
+from minichain.backend.arrays import Array, Shape, peek
 from minichain.checks.frames import is_ours
 from minichain.core.access import give_array, stored_gradient, values_of
 from minichain.core.function_node import Arrays, FunctionNode
@@ -63,7 +63,7 @@ class Update(FunctionNode, kind="other"):
         for (rule, names, *_), (w, _, *arrays), g in zip(self.entries, parts, gs, strict=True):
             if rule is not None:
                 state = {name: x.copy() for name, x in zip(names, arrays, strict=True)}
-                own = [numbers[x] if type(x) is int else x for x in rule.numbers]
+                own = [_picked(numbers, place) for place in rule.numbers]
                 outputs += [rule.kind.moved(w, g, state, rule.is_fine, own), *state.values()]
         return *outputs, *gs * bool(self.hooks)
 
@@ -123,10 +123,19 @@ def _placed(own: Sequence[Any], numbers: list[float]) -> tuple[Any, ...]:
     for x in own:
         if x is None or type(x) is bool:
             places.append(x)
+        elif type(x) is np.ndarray:  # such as a rate for each element
+            places.append((len(numbers), len(numbers) + x.size, x.shape))
+            numbers += x.ravel().tolist()
         else:
             places.append(len(numbers))
             numbers.append(x)
     return tuple(places)
+
+
+def _picked(numbers: Array, place: Any) -> Any:
+    if type(place) is tuple:
+        return numbers[place[0] : place[1]].reshape(place[2])
+    return numbers[place] if type(place) is int else place
 
 
 @lru_cache(maxsize=256)

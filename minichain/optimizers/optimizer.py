@@ -6,6 +6,7 @@ from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Self
 
+from minichain.backend import random
 from minichain.backend.arrays import peek
 from minichain.backend.device import beside, using_device
 from minichain.checks.frames import is_ours
@@ -177,9 +178,17 @@ class GradientMethod(Optimizer):
             del loss  # or its graph would keep the old weights alive beside the new
         named = _trainable(self.target)
         # jit repeats the step after each run of its program, with the settings of that moment.
-        fuse = any([observer.before_update() for observer in config.observers])  # noqa: C419
-        step = partial(GradientMethod._step, paths=[path for path, _ in named], fuse=fuse)
-        perform(step, self, *(param for _, param in named))
+        votes = [observer.before_update(self._runs_users_code) for observer in config.observers]
+        step = partial(GradientMethod._step, paths=[path for path, _ in named], fuse=any(votes))
+        # So a hook that draws from np.random is no obstacle, as the function's own draws are.
+        repeat = partial(random.own_use, perform) if votes else perform
+        repeat(step, self, *(param for _, param in named))
+
+    def _runs_users_code(self) -> bool:
+        rules = [param.update_rule for param in self.target.params()]
+        owners = [self, *(rule for rule in rules if isinstance(rule, UpdateRule))]
+        hooks = [hook for owner in owners for hook, _ in owner._hooks.values()]
+        return not all(map(is_ours, [*owners, *hooks]))
 
     def _step(self, *params: Parameter, paths: list[str], fuse: bool) -> None:
         self._claim(zip(paths, params, strict=True))

@@ -43,6 +43,9 @@ class FunctionRecorder(Recorder):
         self.open_blocks: list[Any] = []
         #: What the function has read of an optimizer.
         self.announced: list[Place] = []
+        #: Says whether the function has so far changed ``config``, or anything that it can reach.
+        self.has_changed_anything: Callable[[], bool] = bool
+        self._updates: list[Callable[[], bool]] = []
         self._outdated: set[int] = set()
         self._made_inside: WeakSet[VariableNode] = WeakSet()
         self._changed: set[int] = set()
@@ -73,10 +76,24 @@ class FunctionRecorder(Recorder):
             if isinstance(target, TracedArray) and (slot := super().tag_of(target)) is not None:
                 self._overwritten.add(slot)
 
-    def before_update(self) -> bool:
-        # The update comes after the program, which so never sees what it or a hook has changed.
+    # An update is repeated after the program. That is the same as in its own place if nothing
+    # later depends on it, and if it depends on nothing that the function changes meanwhile.
+
+    def before_update(self, runs_users_code: Callable[[], bool]) -> bool:
         self._outdated = {id(x) for x in self._inputs if not x.stands_for_array}
+        self._updates.append(runs_users_code)
+        if self.has_changed_anything():
+            self._require_plain_updates("changes a setting or an object before")
         return self._fuse
+
+    def _require_plain_updates(self, doing: str) -> None:
+        """minichain's own hooks and rules read and change only the optimizer and its model."""
+        for runs_users_code in self._updates:
+            self.announced.append(Place("an optimizer's hooks", runs_users_code, None, False))
+            if runs_users_code():
+                self.initialized = True  # it may have been a first call's setting up
+                self.refuse(f"{doing} an update that runs a hook or a rule of yours")
+        self._updates = []
 
     def after_announce(self, name: str, get: Callable[[], Any]) -> None:
         self.announced.append(Place(name, get, None, get()))
@@ -109,6 +126,8 @@ class FunctionRecorder(Recorder):
         self._require_finished()
         if function._kind is None:
             self.refuse_node(function)
+        if self._updates:
+            self._require_plain_updates("computes more after")
         self._running = True
         for block in self.open_blocks:
             block.note(inputs)

@@ -13,6 +13,7 @@ from minichain.programs.program import Program
 from minichain.tracing.arguments import Arguments
 from minichain.tracing.fingerprint import Fingerprint
 from minichain.tracing.fingerprint.changes import Changes
+from minichain.tracing.fingerprint.search import switches
 from minichain.tracing.function_recorder import Action, FunctionRecorder
 from minichain.tracing.guards import Guards
 from minichain.tracing.refusals import Refusal, WatchedCall, refusal_of
@@ -65,6 +66,8 @@ def record(
     usable = [x for x in everything.inputs if not is_replaced(x)]
 
     recorder = FunctionRecorder(everything.inputs, is_careful, fuse)
+    before = switches()
+    recorder.has_changed_anything = lambda: bool(fingerprint.difference()) or switches() != before
     with random.Watch() as noise, recorder:
         result = given.call(f)
 

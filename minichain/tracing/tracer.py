@@ -8,7 +8,7 @@ A backward pass applies operations too, so gradients get their tags like anythin
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -95,7 +95,7 @@ class Tracer(Observer, Generic[Tag]):
         else:
             self.refuse(ASSIGNS)
 
-    def before_update(self) -> bool:
+    def before_update(self, runs_users_code: Callable[[], bool]) -> bool:
         self.refuse("updates an optimizer")
         return False
 

@@ -1,5 +1,6 @@
 """Whatever native code is given, it gives eager mode's result or eager mode's error."""
 
+import copy
 import pickle
 import threading
 
@@ -10,6 +11,7 @@ import minichain
 import minichain.functions as F
 import minichain.links as L
 from minichain import FunctionNode, Variable, grad, jit
+from minichain.native import stretches
 from minichain.native.c.call import Native
 from minichain.transforms.jit.fusing import fused as fused_program
 from tests.native.support import (
@@ -124,8 +126,6 @@ def test_results_are_arrays_of_their_own():
 
 
 def test_users_text_never_reaches_the_compiler(monkeypatch):
-    from minichain.native import stretches
-
     class Named(FunctionNode, kind="elementwise"):
         label = '*/ "mine" \\\n#error mine\n/*'
 
@@ -137,7 +137,7 @@ def test_users_text_never_reaches_the_compiler(monkeypatch):
         stretches, "library_for", lambda text, cc: sources.append(text) or library_for(text, cc)
     )
     compiled = check_native(lambda x: Named().apply((x,)), Variable(X, name="mine"))
-    assert len(sources) == 1 and "mine" not in sources[0] and "mine" in compiled.program()
+    assert sources and "mine" not in "".join(sources) and "mine" in compiled.program()
 
 
 def catches(xp, x):
@@ -285,3 +285,77 @@ def test_under_debug_the_check_is_for_staleness_and_not_for_rounding():
 def test_a_program_with_no_steps():
     program = fused(lambda x: x, Variable(X)).program().program
     assert fused_program(program).steps == [] and jit(lambda: 3, fuse=True)() == 3
+
+
+def through_a_computed_row(xp, x):
+    y = x * 1
+    y[x[:, 0].argmax()][0] = -9
+    return [y]
+
+
+def into_a_reshaped_number(xp, x):
+    y = x.sum().reshape(1)
+    np.sqrt(y, out=y)
+    total = other = x.sum().copy()
+    total += 1
+    return [y, other]
+
+
+def through_a_diagonal(xp, x):
+    y = x[:3] * 1
+    np.einsum("ii->i", y)[:] = 0
+    return [y]
+
+
+def into_the_shape(xp, x):
+    y = x * 1
+    y.flat = 0
+    return [y]
+
+
+def into_a_copy(xp, x):
+    y = x * 1
+    z = copy.copy(y)
+    z += 1
+    return [y, z]
+
+
+def into_a_test(xp, x):
+    found = (x > 99).any(keepdims=True)
+    found |= (x > 0).any()
+    return [x + 1 if found else -x]
+
+
+def through_a_reshape(xp, x):
+    y, z = x[:, [1, 0]], x.T * 2
+    y.reshape(-1)[0] = z.ravel()[0] = -9
+    return [y, z]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        through_a_computed_row,
+        into_a_reshaped_number,
+        through_a_diagonal,
+        into_the_shape,
+        into_a_copy,
+        into_a_test,
+        through_a_reshape,
+    ],
+)
+def test_a_write_has_numpys_effect(forward):
+    compiled = fused(node(forward), X)
+    assert_close(compiled(X), node(forward)(X))  # with no warning, so not thanks to the trial
+
+
+def test_a_forward_that_tells_placeholders_from_arrays_is_found_out(monkeypatch):
+    monkeypatch.setattr(stretches, "_warned", set())
+
+    def f(x):
+        return node(lambda xp, x: [x + 1 if isinstance(x, np.ndarray) else -x])(x * x)[0] * 2
+
+    compiled = fused(f, X)
+    with pytest.warns(RuntimeWarning, match="Call .* something else on placeholders"):
+        assert_close(compiled(X), f(X))
+    assert_close(compiled(X + 1), f(X + 1))

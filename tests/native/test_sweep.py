@@ -1,11 +1,17 @@
 """The table of functions under fuse=True, through order 4, on inputs that no recording saw."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import minichain
 import minichain.functions as F
 from minichain import Variable
+from minichain.programs.nan_check import NoNans
+from minichain.programs.runner import runner
+from minichain.programs.simplify import simplified
+from minichain.transforms.jit import fusing
 from tests.functions.accuracy import test_long_sums as long_sums
 from tests.functions.accuracy.test_sweep import derivatives as along_lines
 from tests.functions.accuracy.test_sweep import every_formula, faults
@@ -65,15 +71,29 @@ def test_a_backward_pass_from_outside(case):
 
 
 def natively(f, points, directions):
-    """All five orders as one program. Each row goes alone, or one NaN would send all to NumPy."""
-    compiled = minichain.jit(lambda *pair: along_lines(f, *pair), fuse=True)
-    wide = [(x[None].repeat(33, 0), v[None].repeat(33, 0)) for x, v in zip(points, directions)]  # noqa: B905
-    for _ in range(2):
-        compiled(np.full_like(wide[0][0], 0.5), wide[0][1])
-    rows = [compiled(*pair).array for pair in wide]
-    assert compiled.fallback_reason is None
-    np.testing.assert_array_equal([row[0] for row in rows], [row[-1] for row in rows])
-    return minichain.as_variable(np.stack([row[0] for row in rows]))
+    """All five orders, from one program with no check for NaN.
+
+    jit would hand a whole call to eager mode for one NaN. Here only that row goes there.
+    """
+    compiled, ordinary = (
+        minichain.jit(lambda *pair: along_lines(f, *pair)),
+        np.full_like(points, 0.5),
+    )
+    compiled(ordinary, directions)
+    program = compiled.program().program
+    steps = [step for step in program.steps if not isinstance(step.function, NoNans)]
+    run = runner(
+        fusing.fused(simplified(replace(program, steps=steps, results=program.results[:1])))
+    )
+    # A huge angle sends its whole call to NumPy, so the moderate rows get one of their own.
+    is_huge = (abs(points) > 1e5).any(1, keepdims=True)
+    huge, moderate = (
+        run([x, directions])[0] for x in (points, np.where(is_huge, ordinary, points))
+    )
+    found = np.where(is_huge, huge, moderate)
+    has_nan = np.isnan(found).any(1, keepdims=True)
+    assert not has_nan.all()
+    return minichain.as_variable(np.where(has_nan, along_lines(f, points, directions).array, found))
 
 
 @pytest.mark.filterwarnings("ignore:A derivative is NaN")

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from minichain.native.lowering import given
 from minichain.programs.program import Program, SlotType
 from minichain.programs.runner import Runner, runner
 
-# What call.h returns.
-_DONE, _CHECK_FAILED, _UNEXPECTED_ARRAY, _NO_MEMORY = range(4)
+# What call.h returns, and one more.
+_DONE, _CHECK_FAILED, _UNEXPECTED_ARRAY, _NO_MEMORY, _UNTRIED = range(5)
+#: Says from the first call's inputs whether the C can be trusted. None if it needs no trial.
+Trial: TypeAlias = Callable[[Arrays], bool] | None
 
 
 class Native(FunctionNode, kind="other"):
@@ -23,9 +25,9 @@ class Native(FunctionNode, kind="other"):
 
     _makes_new_array = True
 
-    def __init__(self, plain: Program, source: Source, library: ctypes.CDLL) -> None:
+    def __init__(self, plain: Program, source: Source, library: ctypes.CDLL, trial: Trial) -> None:
         self._generated_source = source.commented
-        self.code = _Code(plain, source, library)
+        self.code = _Code(plain, source, library, trial)
 
     def forward(self, inputs: Arrays) -> Arrays:
         code = self.code
@@ -38,13 +40,14 @@ class Native(FunctionNode, kind="other"):
 
 
 class _Code:
-    def __init__(self, plain: Program, source: Source, library: ctypes.CDLL) -> None:
-        self._plain = plain
+    def __init__(self, plain: Program, source: Source, library: ctypes.CDLL, trial: Trial) -> None:
+        self._plain, self._trial = plain, trial
         self._inputs = [plain.types[slot] for slot in plain.arguments]
         outputs = [plain.types[slot] for slot in plain.results if slot is not None]
         self.allocate = _allocator(outputs)
-        self.call = library.call
-        self.call.argtypes = ctypes.c_void_p, ctypes.c_void_p
+        self._built = library.call
+        self._built.argtypes = ctypes.c_void_p, ctypes.c_void_p
+        self.call: Callable[..., int] = self._built if trial is None else lambda *_: _UNTRIED
 
         # The C gets addresses, so these must stay alive.
         self._constants = [constant.values for constant in source.constants]
@@ -68,7 +71,9 @@ class _Code:
 
     def after(self, status: int, inputs: Arrays, outputs: Arrays) -> Arrays:
         """The C has not finished. Lay the inputs out as it expects them, or else let NumPy work."""
-        if status == _UNEXPECTED_ARRAY:
+        if status == _UNTRIED and self._trial:
+            self.call = self._built if self._trial(inputs) else lambda *_: _CHECK_FAILED
+        if status in (_UNEXPECTED_ARRAY, _UNTRIED):
             arrays = (*map(_as_expected, inputs, self._inputs), *outputs)
             status = self.call(self.plan_address, id(arrays))
         return outputs if status == _DONE else self.on_numpy(inputs)

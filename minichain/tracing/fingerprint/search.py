@@ -190,7 +190,7 @@ class Search:
         elif kind in _CONTAINERS or (isinstance(value, tuple) and not hasattr(value, "__dict__")):
             self._enter_container(value, name)
         elif value is config or value is global_config:
-            self._describe(name, _switches)
+            self._describe(name, switches)
         elif reason := source.danger(value):
             self.obstacle = self.obstacle or (f"uses `{name}`, {reason}", name)
         elif source.makes_generators(value):
@@ -432,7 +432,7 @@ def _parts_of_wrapper(value: Any) -> list[Any] | None:
     )
 
 
-def _switches() -> dict[str, Any]:
+def switches() -> dict[str, Any]:
     names = {*vars(global_config), *vars(config)} - ENGINES_OWN
     return {name: getattr(config, name) for name in sorted(names) if not name.startswith("__")}
 

@@ -55,7 +55,8 @@ def jit(f: Callable[..., Any], *, fuse: bool = False) -> "Jit":
     Dropout and other noise draw what they would in eager mode, and bad input raises the same
     errors. Running statistics, :func:`report`, Variables that f stores and an optimizer's
     ``update()`` are repeated once for each call, after the program. For the dtype rule, array
-    arguments still count as plain arrays. Results never share memory, and threads may share the function.
+    arguments still count as plain arrays. Results never share memory, and threads may share the
+    function.
 
     It also runs eagerly under a hook, a trace or :func:`check_grad`, and if f:
 

@@ -1,6 +1,7 @@
 """A whole training step under jit, the optimizer's update and its hooks included."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -239,3 +240,88 @@ def test_a_large_model_is_updated_a_few_parameters_at_a_time(monkeypatch):
     fused_update._built.cache_clear()
     check(True, optimizers.Adam, hooks=[GradientClipping(0.4)])
     assert fused_update._built.cache_info().misses > 1
+
+
+def in_both_modes(make, calls=8):
+    """Return the compiled step, once its results and its weight have been eager mode's."""
+    found = []
+    for wrap in lambda f: f, minichain.jit:
+        minichain.seed(0)
+        model, optimizer, x = line_and_optimizer()
+        step, between = make(lambda: optimizer.update(lambda: F.sum(model(x))), optimizer)  # noqa: B023
+        step = wrap(step)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "jit runs this function eagerly")
+            results = [between(n) or step(x).item() for n in range(calls)]
+        found.append([*results, model.W.item()])
+    assert found[0] == found[1]
+    return step
+
+
+def test_a_hooks_setting_that_holds_only_during_the_update():
+    def make(update, optimizer):
+        optimizer.add_hook(decay := WeightDecay(0))
+
+        def step(x):
+            decay.rate = 0.5
+            update()
+            decay.rate = 0
+            return x
+
+        return step, lambda n: None
+
+    assert "an optimizer's hooks" in in_both_modes(make).fallback_reason
+
+
+@pytest.mark.parametrize("added_at", [0, 4])
+def test_a_users_hook_that_changes_what_the_step_reads_later(added_at):
+    def make(update, optimizer):
+        state = {"k": 1.0}
+
+        def between(n):
+            if n == added_at:
+                optimizer.add_hook(lambda o: state.update(k=2.0) if o.t == 7 else None)
+
+        return lambda x: update() or x * state["k"], between
+
+    assert "computes more after an update" in in_both_modes(make).fallback_reason
+
+
+def test_a_users_hook_that_reads_a_switch():
+    def make(update, optimizer):
+        def hook(optimizer):
+            optimizer.target.W.grad *= 1 + minichain.config.train
+
+        def step(x):
+            with minichain.using_config("train", False):
+                return update() or x
+
+        optimizer.add_hook(hook)
+        return step, lambda n: None
+
+    assert "changes a setting" in in_both_modes(make).fallback_reason
+
+
+def test_noisy_gradients_and_zerograds_compile():
+    def make(update, optimizer):
+        def noise(optimizer):
+            optimizer.target.W.grad += np.float32(np.random.randn())
+
+        def step(x):
+            model.zerograds()
+            F.sum(F.dropout(model(x))).backward()
+            return optimizer.update() or x
+
+        model = optimizer.target
+        optimizer.add_hook(noise)
+        return step, lambda n: None
+
+    assert in_both_modes(make).fallback_reason is None
+
+
+@both
+def test_a_rate_for_each_element(fuse):
+    def between(optimizer, n):
+        optimizer.target.last.b.update_rule.hyperparam.lr = np.float32([0.1, 0.2, n / 10])
+
+    check(fuse, optimizers.SGD, between)
