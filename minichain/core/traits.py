@@ -46,6 +46,8 @@ class Traits:
     _takes_out = False
     #: Whether it adds its two inputs, so that its result may overwrite either.
     _is_sum = False
+    #: Whether its forward calls those of other nodes, which may be a user's.
+    _runs_other_nodes = False
     #: For generated code, its C or its CUDA C++.
     _generated_source = ""
 

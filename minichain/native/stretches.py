@@ -16,7 +16,7 @@ from minichain.native.c.compiler import Compiler, NoCompiler, find_compiler
 from minichain.native.c.source import source_of
 from minichain.native.lowering import Lowered, given, lower
 from minichain.native.primitives import Constant, Given, NotLowered, Primitive, needed_by
-from minichain.native.trial import mistranslated
+from minichain.native.trial import mistranslated, needs_trial
 from minichain.native.views import View
 from minichain.programs.program import Program, Step
 
@@ -28,7 +28,10 @@ _warned: set[str] = set()
 
 
 def native(program: Program, on_trial: bool = False) -> Program:
-    """Return a program that computes the same, with as much as possible of it in C."""
+    """Return a program that computes the same, with as much as possible of it in C.
+
+    ``on_trial`` is for the one step that trial.py tries: all of it goes into C, untried.
+    """
     try:
         compiler = find_compiler()
     except NoCompiler as error:
@@ -89,7 +92,7 @@ class Stretch:
         # The C would have to copy a view, so NumPy makes those that are seen outside.
         wanted, views = set(needed), list[Step]()
         for step, lowered in reversed(self.steps):
-            is_view = not lowered.primitives and not lowered.checks
+            is_view = not (lowered.primitives or lowered.checks or on_trial)
             if is_view and not wanted.isdisjoint(step.writes):
                 wanted = wanted.difference(step.writes).union(step.reads)
                 views.insert(0, step)
@@ -115,7 +118,7 @@ class Stretch:
             return [*_on_numpy(steps, "the compiler failed")]
         constants = {slot: program.constants[slot] for slot in read if slot in program.constants}
         plain = Program(reads, constants, steps, writes, program.types)
-        is_trusted = on_trial or not any(step.function._is_users for step in steps)
+        is_trusted = on_trial or not any(map(needs_trial, steps))
         node = Native(plain, source, library, None if is_trusted else partial(_passes, plain))
         return [Step(node, tuple(reads), tuple(writes), (), steps[-1].order), *after]
 

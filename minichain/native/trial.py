@@ -16,6 +16,10 @@ from minichain.programs.program import Program, Step
 from minichain.programs.runner import runner
 
 
+def needs_trial(step: Step) -> bool:
+    return step.function._is_users or step.function._runs_other_nodes
+
+
 def mistranslated(
     plain: Program, inputs: Sequence[Array], translate: Callable[[Program], Program]
 ) -> Step | None:
@@ -28,7 +32,7 @@ def mistranslated(
         key = settings_of(step.function), *(plain.types[slot] for slot in step.reads)
         with np.errstate(all="ignore"):
             expected = runner(alone)(arrays)
-            if step.function._is_users and key not in tried:
+            if needs_trial(step) and key not in tried:
                 tried.add(key)
                 found = runner(translate(alone))(arrays)
                 if not all(_agree(*pair, arrays) for pair in zip(found, expected, strict=True)):

@@ -16,6 +16,8 @@ from minichain.tracing.skeleton import Skeleton, Stage
 class Recompute(FunctionNode, kind="other"):
     """Retains only its inputs. From those, a second program gives what the graph would have."""
 
+    _runs_other_nodes = True
+
     def __init__(self, results: Program, saved: Program, stage: Stage) -> None:
         run = runner(results)
         self._parts = lambda: (run, saved, stage)  # a search for held arrays passes this by

@@ -349,11 +349,14 @@ def test_a_write_has_numpys_effect(forward):
     assert_close(compiled(X), node(forward)(X))  # with no warning, so not thanks to the trial
 
 
-def test_a_forward_that_tells_placeholders_from_arrays_is_found_out(monkeypatch):
+@pytest.mark.parametrize("otherwise", [np.negative, lambda x: x], ids=["computes", "is a view"])
+def test_a_forward_that_tells_placeholders_from_arrays_is_found_out(monkeypatch, otherwise):
     monkeypatch.setattr(stretches, "_warned", set())
 
     def f(x):
-        return node(lambda xp, x: [x + 1 if isinstance(x, np.ndarray) else -x])(x * x)[0] * 2
+        return (
+            node(lambda xp, x: [x + 1 if isinstance(x, np.ndarray) else otherwise(x)])(x * x)[0] * 2
+        )
 
     compiled = fused(f, X)
     with pytest.warns(RuntimeWarning, match="Call .* something else on placeholders"):

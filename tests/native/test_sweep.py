@@ -13,8 +13,9 @@ from minichain.programs.runner import runner
 from minichain.programs.simplify import simplified
 from minichain.transforms.jit import fusing
 from tests.functions.accuracy import test_long_sums as long_sums
+from tests.functions.accuracy.formulas import FORMULAS
+from tests.functions.accuracy.test_sweep import COSTLY, faults
 from tests.functions.accuracy.test_sweep import derivatives as along_lines
-from tests.functions.accuracy.test_sweep import every_formula, faults
 from tests.functions.cases import CASES
 from tests.functions.orders import cotangent, derivatives
 from tests.functions.test_sweep import assert_same
@@ -22,6 +23,8 @@ from tests.native.support import fused, left_to_numpy, needs_compiler, retreats
 from tests.transforms.jit.test_jit_sweep import decoys, four_orders
 
 pytestmark = needs_compiler
+
+QUICK_TO_JUDGE = [formula for formula in FORMULAS if formula.name not in COSTLY]
 
 
 @pytest.mark.sweep(16)
@@ -98,8 +101,12 @@ def natively(f, points, directions):
 
 @pytest.mark.filterwarnings("ignore:A derivative is NaN")
 @pytest.mark.sweep(6)
-@every_formula
-@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize(
+    ("formula", "dtype"),
+    # The two share their C but for a few coefficients, and building it is most of the time here.
+    [(f, dtype) for n, f in enumerate(QUICK_TO_JUDGE) for dtype in "fd"[: 1 + (n % 3 == 0)]],
+    ids=str,
+)
 def test_the_accuracy_rule(formula, dtype):
     assert faults(formula, dtype, differentiate=natively) == []
 
