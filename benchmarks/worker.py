@@ -111,7 +111,7 @@ class Server:
         if later:
             _trim_heap()
             Path("/proc/self/clear_refs").write_text("5")
-            run(), run()
+            run()
         return _status("VmHWM") - idle
 
 

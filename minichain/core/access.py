@@ -70,13 +70,9 @@ def private(value: Array | Variable) -> Variable:
     return constant
 
 
-def new_result(
-    array: Array, cls: type[Variable] = Variable, requires_grad: bool = True, name: Any = None
-) -> Variable:
+def new_result(array: Array) -> Variable:
     """Wrap an array that was computed without the engine, as if an operation had made it."""
-    y = new_variable(array, requires_grad, False, None, cls)
-    y._name = name
-    return y
+    return new_variable(array, True, False, None)
 
 
 def unshared(arrays: Iterable[Array], taken: set[int]) -> list[Array]:
@@ -100,11 +96,12 @@ def unshared_variable(x: Variable, taken: set[int]) -> Variable:
 # Changing
 
 
-def put_at(y: Variable, node: VariableNode) -> None:
-    """Give a new result its place in a graph."""
-    y._node = node
-    if node.variable is gone:
-        node.variable = weakref.ref(y)
+def put_at(results: Iterable[Variable], nodes: Iterable[VariableNode]) -> None:
+    """Give new results their places in a graph."""
+    for y, node in zip(results, nodes):  # noqa: B905
+        y._node = node
+        if node.variable is gone:
+            node.variable = weakref.ref(y)
 
 
 def become(x: Variable, other: Variable) -> None:

@@ -186,7 +186,7 @@ class Variable(ArrayHolder, Operators):
             return self._array
         if observers or self._on_use:
             self._values()
-        if self._exposed or self._array is None or not config.check_writes:
+        if self._array is None or not config.check_writes:
             return self._array
         return hand_out(self)
 

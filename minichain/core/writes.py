@@ -41,12 +41,14 @@ def to_keep(x: Any) -> Array:
 
 def hand_out(x: Any) -> Array:
     """Return a Variable's array for the user, who may write into it."""
-    if x._views_leaf and not x._exposed and type(x._array) is np.ndarray:
+    if x._exposed:
+        return x._array
+    if x._views_leaf and type(x._array) is np.ndarray:
         # A write into a copy of `W[0]` would be lost, where the user means to change W.
         view = x._array.view()
         view.flags.writeable = False
         return view
-    if not (x._exposed or (0 in x._array.strides and _is_read_only(x._array))):
+    if not (0 in x._array.strides and _is_read_only(x._array)):
         # A result's graph describes the values that were computed, so those are kept to compare.
         is_result = x._requires_grad and x._node is not None and x._node.creator is not None
         if is_result or not is_only_holder(x):

@@ -87,7 +87,7 @@ class Guards:
         """Whether a gradient taken inside the function would flow on, behind its inputs."""
         if self._targets is not None and not self._targets:
             return False
-        nodes = [node_if_any(inputs[i]) for i in self._used_variables]
+        nodes = map(node_if_any, map(inputs.__getitem__, self._used_variables))
         computed = [node for node in nodes if node and node.creator]
         if not computed or self._targets is None:
             return bool(computed)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from minichain.backend.arrays import Array, is_numeric_array, peek
 from minichain.backend.tree import assembler, flatten
-from minichain.core.access import new_result
-from minichain.core.variable import Variable
+from minichain.core.variable import Variable, new_variable
 from minichain.tracing.stand_ins import TracedArray
 
 
@@ -33,7 +32,9 @@ class Results(NamedTuple):
     def wrapped(self, arrays: list[Array]) -> list[Any]:
         for i, (cls, requires_grad, name) in enumerate(self.outputs):
             if cls is not None:
-                arrays[i] = new_result(arrays[i], cls, requires_grad, name)
+                arrays[i] = y = new_variable(arrays[i], requires_grad, False, None, cls)
+                if name is not None:
+                    y.name = name
         return arrays
 
 

@@ -74,9 +74,15 @@ def test_the_steps_that_only_programs_have():
     assert {type(step.function).__name__ for step in program.steps} >= ONLY_IN_PROGRAMS
 
 
-ONLY_IN_PROGRAMS = {"Update", "ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
+ONLY_IN_PROGRAMS = {"ArrayCall", "ElementwiseCall", "NoNans", "Recompute"}
 ONLY_ON_A_GPU = {"ReLUGrad3", "FusedRReLU"}
-ONLY_ONCE_IMPORTED = {"Line", "Method", "Fused", "Native"}  # by native/, which has its own tests
+ONLY_WITH_FUSE = {
+    "Line",
+    "Method",
+    "Fused",
+    "Native",
+    "Update",
+}  # tests/native and tests/gpu check these
 NO_PROMISE = {"Forget", "CompiledGraph", "FunctionAdapter", "FirstOrderOnly", "Implicit"}
 
 
@@ -92,7 +98,7 @@ def test_the_cases_reach_every_class():
             derivatives(case.bind(), case.inputs(), 3)
     reached = census.seen
     missed = {cls.__name__ for cls in concrete - reached - {Cast, FirstOrderAtTies} if cls._kind}
-    assert missed - ONLY_ONCE_IMPORTED == ONLY_IN_PROGRAMS | ONLY_ON_A_GPU
+    assert missed - ONLY_WITH_FUSE == ONLY_IN_PROGRAMS | ONLY_ON_A_GPU
 
 
 def test_a_kind_is_checked_and_not_inherited():

@@ -26,7 +26,8 @@ class Budget:
 
     def note_replay(self) -> None:
         self._misses = self._strangers = 0
-        self._credit = min(self._credit + 1 / _REPLAYS, _MOST)
+        if self._credit < _MOST:
+            self._credit += 1 / _REPLAYS
 
     def allows(self, is_known: bool) -> bool:
         """A call has no program. Pay for a recording, or count the call as an eager one."""

@@ -49,7 +49,7 @@ class Compiled:
             computed = unshared(computed, taken)
         outputs = results.wrapped(computed)
         if self._in_graph:
-            in_graph = [*map(outputs.__getitem__, self._in_graph)]
+            in_graph = map(outputs.__getitem__, self._in_graph)
             connect(skeleton, self._name, inputs, in_graph, saved, exposed)
         if results.stores_arguments:
             inputs = [x if isinstance(x, Variable) else ArrayArgument(x) for x in inputs]

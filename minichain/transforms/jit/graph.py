@@ -8,7 +8,7 @@ If one result depends on another, the skeleton is cut there into *stages*, with 
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minichain.backend.arrays import Array, peek
@@ -75,7 +75,7 @@ def connect(
     skeleton: Skeleton,
     name: str,
     inputs: Sequence[Any],
-    results: Sequence[Variable],
+    results: Iterable[Variable],
     saved: Sequence[Array],
     exposed: Sequence[Array],
 ) -> None:
@@ -99,5 +99,4 @@ def connect(
         for number in stage.outputs:
             nodes[number] = blanks[number].node(call)
             call.outputs.append(weakref.ref(nodes[number]))
-    for y, number in zip(results, skeleton.results, strict=True):
-        put_at(y, nodes[number])
+    put_at(results, map(nodes.__getitem__, skeleton.results))
