@@ -94,7 +94,7 @@ def updates_statistics(action: Any) -> Any:
 
 def possibly(condition: Array) -> bool:
     """Whether any element is true. Say yes where looking would stall a GPU, or mislead jit."""
-    if isinstance(condition, Variable) or not is_at_hand(condition):
+    if not is_at_hand(condition):
         return True
     return bool(np.count_nonzero(condition))
 

@@ -255,7 +255,6 @@ class Link(HasPersistents):
     def disable_update(self) -> None:
         """Freeze the Parameters: optimizers leave them as they are."""
         for param in self.params():
-            # Until an optimizer is set up, a stand-in remembers the choice.
             perform(_set_enabled, param, False)
 
     def enable_update(self) -> None:
@@ -395,5 +394,6 @@ class Link(HasPersistents):
 
 def _set_enabled(param: Parameter, enabled: bool) -> None:
     if param.update_rule is not None or not enabled:
+        # Until an optimizer is set up, a stand-in remembers the choice.
         param.update_rule = param.update_rule or SimpleNamespace()
         param.update_rule.enabled = enabled
