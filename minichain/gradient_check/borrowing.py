@@ -42,8 +42,8 @@ class Loan(Observer):
         x.array = self.borrowed[id(x)][1].astype(dtype)
 
     def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        self._returns.close()
+        with self._returns:
+            super().__exit__(*exception)
 
 
 class ClosureLoan(Loan):

@@ -12,6 +12,8 @@ import minichain
 from minichain import functions as F
 from minichain.backend import random
 from minichain.curvature import Hessian, Objective
+from minichain.gradient_check.borrowing import in_float64
+from minichain.tracing.repeating import interruptible
 
 
 def through_forget(f, w):
@@ -100,7 +102,15 @@ def interrupted(action, at):
         sys.settrace(tracer)
 
 
-@pytest.mark.parametrize("name", ["forget", "backward", "objective", "product", "check_grad"])
+@interruptible
+def widen(w):
+    with in_float64(lambda: None, [w]):
+        pass
+
+
+@pytest.mark.parametrize(
+    "name", ["forget", "backward", "objective", "product", "check_grad", "widen"]
+)
 def test_ctrl_c_at_any_line_changes_nothing(name):
     w = minichain.Parameter(np.ones(2))
     array, points = w.array, itertools.count()
@@ -116,6 +126,7 @@ def test_ctrl_c_at_any_line_changes_nothing(name):
         "objective": (lambda: obj.value_and_grad([next(points), 0]), 3),
         "product": (lambda: H @ array, 5),
         "check_grad": (lambda: minichain.check_grad(lambda x: x * w, 1.0, order=1), 101),
+        "widen": (lambda: widen(w), 1),
     }[name]
 
     def state():
