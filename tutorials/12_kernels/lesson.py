@@ -23,7 +23,7 @@ import numpy as np
 import minichain
 import minichain.functions as F
 from minichain.backend import kernels
-from minichain.programs import fusion
+from minichain.native.kernels import Scheduler
 
 # %% [markdown]
 # ## One thread for each element
@@ -350,7 +350,7 @@ print(inspect.getsource(F.activation.on_gpu.Activation.forward_gpu))
 # kind, such as a sum, needs its result. Then `_compute` puts waiting lines into one kernel.
 
 # %%
-print(inspect.getsource(fusion.Scheduler.__init__))
+print(inspect.getsource(Scheduler.__init__))
 
 # %% [markdown]
 # ## Exercise
