@@ -217,9 +217,11 @@ short = np.lib.stride_tricks.as_strided(np.ones(1000), (1100,), (8,))
 f = minichain.jit(lambda x: x * x, fuse=True)
 f(np.ones(1100)), f(np.ones(1100)), f(short)
 """
-    environment = os.environ | sanitized()
+    environment = os.environ | sanitized() | {"MINICHAIN_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    assert b"heap-buffer-overflow" in done.stderr and b" in loop0" in done.stderr
+    assert b"heap-buffer-overflow" in done.stderr
+    innermost = next(line for line in done.stderr.splitlines() if b" #0 " in line)
+    assert bytes(tmp_path) in innermost  # the read was the built code's, and not NumPy's
 
 
 @pytest.mark.slow
