@@ -76,7 +76,7 @@ class Variable(ArrayHolder, Operators):
     """
 
     # These six are read at every operation, and Python does that much faster if the class has no
-    # default for them. So `new_variable` sets them.
+    # default for them. So each Variable is given them, here or by `new_variable`.
     _array: Array
     _name: str | None
     _requires_grad: bool
@@ -97,9 +97,6 @@ class Variable(ArrayHolder, Operators):
     #: See gradients.py, which defines it, since it needs the rest of the engine.
     backward: Callable[..., None]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return new_variable(None, True, True, None, cls)
-
     def __init__(
         self,
         data: Array = None,
@@ -109,8 +106,9 @@ class Variable(ArrayHolder, Operators):
         requires_grad: bool = True,
     ) -> None:
         self._array = None if data is None else as_array(data)
-        self._requires_grad = requires_grad
-        self._name, self._is_given = name, True
+        self._requires_grad, self._exposed = requires_grad, True
+        self._node, self._name, self._on_use = None, name, None
+        self._is_given = True
         for observer in config.observers:
             observer.after_wrap(self, data)
         if grad is not None:
@@ -321,7 +319,7 @@ class Variable(ArrayHolder, Operators):
         return {name: value for name, value in state.items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(Variable.__new__(Variable)) | state)  # old protocols skip __new__
+        vars(self).update(vars(new_variable(None, True, True, None)) | state)
 
 
 def new_variable(

@@ -20,7 +20,7 @@ from minichain.core.access import values_of
 from minichain.core.aliases import mark_replaced, unmark_latest
 from minichain.core.config import force_backprop_mode
 from minichain.core.observer import refuse_recording
-from minichain.core.variable import Variable
+from minichain.core.variable import Variable, new_variable
 from minichain.functions.constants import plain
 from minichain.functions.math.arithmetic import add, div, mul, neg, sub
 from minichain.functions.math.power import power
@@ -126,7 +126,7 @@ def _copy(x: Variable, memo: dict[Any, Any] | None = None) -> Variable:
             y: Any = np.copy(x)
         y.name = x.name
         return y
-    leaf, state = Variable.__new__(type(x)), x.__getstate__()
+    leaf, state = new_variable(None, True, True, None, type(x)), x.__getstate__()
     if memo is not None:
         memo[id(x)] = leaf
     vars(leaf).update(state if memo is None else copy.deepcopy(state, memo))

@@ -81,6 +81,6 @@ def test_links_exchange_weights_and_gradients_across_devices(gpu):
 @pytest.mark.slow
 def test_the_demo(gpu, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(demo, "EPOCHS", 2)
-    demo.run(0, minichain.get_device(0), tmp_path / "spectrum.png")
+    demo.run(0, minichain.get_device(0), tmp_path / "spectrum.png", fuse=False)
     accuracy = capsys.readouterr().out.split("accuracy: ")[1].split("%")[0]
     assert float(accuracy) > 80

@@ -369,7 +369,7 @@ class Search:
         return False
 
 
-_VARIABLES_OWN = {name for name in dir(Variable.__new__(Variable)) if name[0] == "_"} | {
+_VARIABLES_OWN = {name for name in dir(Variable()) if name[0] == "_"} | {
     "_initial_device",
     "initializer",
 }
