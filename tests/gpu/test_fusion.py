@@ -191,8 +191,10 @@ def test_the_benchmarks_products_are_the_cpus(gpu, network):
 def test_the_benchmarks_kernels_compile_for_sm_90(toolchain, strict, monkeypatch, network):
     f, arguments = launches.product(network, strict.asarray, batch=4)
     (compiled := jit(f, fuse=True))(*arguments)
+    kernels = set(generated(compiled))
     monkeypatch.undo()
-    for kernel in set(generated(compiled)):
+    assert kernels
+    for kernel in kernels:
         compile_for_sm_90(toolchain, kernel, 2)
 
 
